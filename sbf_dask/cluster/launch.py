@@ -1,0 +1,214 @@
+"""Joins a running cluster, or starts one for the length of a job."""
+
+import json
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import dask
+from distributed import Client, Security, SpecCluster
+
+from sbf_dask.cluster import local, security
+from sbf_dask.cluster.nodes import DASK_SETTINGS, quiet_logs
+from sbf_dask.errors import ResourceError, UsageError
+
+PROTOCOLS = ("tls", "tcp", "ucx")
+CONNECT_SECONDS = 10.0
+WORKER_WAIT_SECONDS = 45.0
+CLOSE_SECONDS = 20.0
+
+AnyCluster = TypeVar("AnyCluster", bound=SpecCluster)
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """Where a job runs. With `scheduler` or `scheduler_file`, `workers` is how many to wait for."""
+
+    backend: Literal["gpu", "cpu"] = "cpu"
+    workers: int | None = None
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    interface: str | None = None
+    protocol: Literal["tls", "tcp", "ucx"] = "tls"
+    dashboard: str | None = None
+    tls_ca_file: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise UsageError(f"a job needs at least 1 worker, found {self.workers}")
+        if self.scheduler and self.scheduler_file:
+            raise UsageError("give --scheduler or --scheduler-file, not both")
+        if self.protocol not in PROTOCOLS:
+            raise UsageError(f"the protocol must be tls, tcp or ucx, found {self.protocol!r}")
+        if self.protocol == "ucx" and find_spec("distributed_ucxx") is None:
+            raise UsageError("the ucx protocol needs distributed-ucxx-cu12 or -cu13: install one")
+
+    @property
+    def joins(self) -> bool:
+        """Whether the cluster is someone else's, and already running."""
+        return bool(self.scheduler or self.scheduler_file)
+
+    def credentials(self) -> Security:
+        return security.credentials(self.tls_ca_file, self.tls_cert, self.tls_key)
+
+
+@contextmanager
+def connect(options: ClusterOptions) -> Iterator[Client]:
+    """A client whose workers are up. Whatever this started is closed on the way out."""
+    with quiet_logs(), _join(options) if options.joins else _start(options) as client:
+        yield client
+
+
+@contextmanager
+def owned_cluster(start: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster, Client]]:
+    """Start a cluster with our settings and a private scratch folder, and always close it."""
+    parent = dask.config.get("temporary-directory", None)
+    stack = ExitStack()
+    try:
+        with _signals_held():
+            scratch = tempfile.TemporaryDirectory(
+                prefix="sbf-dask-", dir=parent, ignore_cleanup_errors=True
+            )
+            settings = {**DASK_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
+            stack.enter_context(dask.config.set(settings))
+            try:
+                cluster = start()
+            except (OSError, RuntimeError) as error:
+                raise ResourceError(f"cannot start the cluster: {error}") from error
+            stack.callback(_close, cluster)
+            client = Client(cluster)
+            stack.callback(_close, client)
+        yield cluster, client
+    finally:
+        with _signals_held():
+            stack.close()
+
+
+@contextmanager
+def _start(options: ClusterOptions) -> Iterator[Client]:
+    gpus = _gpu_count() if options.backend == "gpu" else 0
+    workers = options.workers or max(gpus, 1)
+    dashboard = security.dashboard_address(options.dashboard)
+    host = security.listening_host(options.interface)
+    users_own = options.credentials()
+
+    def start() -> SpecCluster:
+        if workers == 1:
+            return local.in_process_cluster(dashboard)
+        network = {
+            "host": host,
+            "protocol": options.protocol,
+            "security": security.cluster_security(options.protocol, users_own),
+            "dashboard_address": dashboard,
+        }
+        if gpus:
+            return local.gpu_cluster(workers, gpus, **network)
+        return local.cpu_cluster(workers, **network)
+
+    if workers > 1:
+        # Starting the tracker unblocks Ctrl-C in its thread, so it must not start among workers.
+        resource_tracker.ensure_running()
+    # Dask's GPU monitor takes time to start. Only dask-cuda's workers need it.
+    monitor = {"distributed.diagnostics.nvml": bool(gpus) and workers > 1}
+    with dask.config.set(monitor), owned_cluster(start) as (_, client):
+        yield client
+
+
+def _gpu_count() -> int:
+    from sbf_dask.backends import gpu_count
+
+    if gpus := gpu_count():
+        return gpus
+    raise ResourceError("there is no GPU to start workers on: try --backend cpu")
+
+
+@contextmanager
+def _join(options: ClusterOptions) -> Iterator[Client]:
+    credentials = options.credentials()
+    has_certificate = security.has_certificate(credentials, "client")
+    address = options.scheduler or _read_address(Path(str(options.scheduler_file)))
+    if "://" not in address:
+        address = f"{'tls' if has_certificate else 'tcp'}://{address}"
+    if address.startswith("tls://") and not has_certificate:
+        raise UsageError(f"{address} needs TLS: give --tls-ca-file, --tls-cert and --tls-key")
+    try:
+        client = Client(address, security=credentials, timeout=CONNECT_SECONDS)
+    except (ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot use the scheduler address {address}: {error}") from error
+    except OSError as error:
+        raise ResourceError(
+            f"cannot reach a scheduler at {address} ({error.__cause__ or error}): "
+            "check the address, that the scheduler is running, and its TLS settings"
+        ) from error
+    try:
+        _wait_for_workers(client, options.workers or 1, address)
+        yield client
+    finally:
+        _close(client)
+
+
+def _read_address(path: Path) -> str:
+    """The address in a scheduler file, which a scheduler that is still starting writes late."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while True:
+        try:
+            return str(json.loads(path.read_bytes())["address"])
+        except OSError as error:
+            problem = f"cannot read the scheduler file: {error.strerror}"
+        except (ValueError, KeyError, TypeError):
+            problem = "expected the JSON file that `dask scheduler --scheduler-file` writes"
+        if time.monotonic() > deadline:
+            raise ResourceError(f"{path}: {problem}")
+        time.sleep(0.1)
+
+
+def _wait_for_workers(client: Client, workers: int, address: str) -> None:
+    try:
+        client.wait_for_workers(workers, timeout=WORKER_WAIT_SECONDS)
+    except TimeoutError as error:
+        raise ResourceError(
+            f"the cluster at {address} has {len(client.nthreads())} workers after "
+            f"{WORKER_WAIT_SECONDS:g} s, and the job needs {workers}: start more workers"
+        ) from error
+
+
+def _close(resource: Client | SpecCluster) -> None:
+    # A peer that is dead or hung must not hide the job's own result.
+    with suppress(OSError):
+        resource.close(timeout=CLOSE_SECONDS)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM: a cluster that is half started or half closed leaks workers.
+
+    Threads and processes started inside keep Ctrl-C blocked for good. A terminal sends it to the
+    whole process group, and workers must wait to be closed instead of printing tracebacks.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

@@ -1,0 +1,89 @@
+"""Clusters on this machine: one worker in this process, or a process for each worker."""
+
+import copy
+import os
+from functools import partial
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import LocalCluster, Nanny, SpecCluster
+from distributed.comm.inproc import global_manager
+
+from sbf_dask.cluster.nodes import TASK_THREADS, PrivateScheduler, PrivateWorker, QuietWorker
+from sbf_dask.cluster.security import LOOPBACK
+from sbf_dask.errors import ResourceError
+
+
+def in_process_cluster(dashboard: str | None) -> SpecCluster:
+    """A scheduler and one worker that talk through queues, with no socket."""
+    # In-process addresses hold an IP address, which Dask finds by aiming a socket at the internet.
+    global_manager._ip = global_manager._ip or LOOPBACK
+    scheduler = {"protocol": "inproc", "dashboard_address": dashboard}
+    worker = {"protocol": "inproc", "nthreads": TASK_THREADS, "memory_limit": 0}
+    return SpecCluster(
+        scheduler={"cls": PrivateScheduler, "options": scheduler},
+        workers={0: {"cls": PrivateWorker, "options": worker}},
+    )
+
+
+class _ProcessCluster(LocalCluster):
+    """Workers under nannies, which restart them when they die."""
+
+    async def _start(self) -> None:
+        self.scheduler_spec["cls"] = PrivateScheduler
+        await super()._start()
+
+
+def cpu_cluster(workers: int, **network: Any) -> LocalCluster:
+    """CPU workers that divide the cores between them."""
+    return _ProcessCluster(
+        worker_class=partial(Nanny, worker_class=QuietWorker),
+        processes=True,
+        **_worker_settings(workers),
+        **network,
+    )
+
+
+def gpu_cluster(workers: int, gpus: int, **network: Any) -> LocalCluster:
+    """GPU workers, dealt in turn to the first `gpus` visible devices."""
+    try:
+        from dask_cuda import LocalCUDACluster
+    except ImportError as error:
+        raise ResourceError(
+            f"several GPU workers need dask-cuda ({error}): install sbf-dask[cuda12] or [cuda13]"
+        ) from error
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = visible.split(",")[:gpus] if visible else [str(index) for index in range(gpus)]
+
+    class SharedGpuCluster(LocalCUDACluster, _ProcessCluster):
+        def new_worker_spec(self) -> dict[int, Any]:
+            # dask-cuda names each worker after its GPU, so two cannot share one, and pins it to
+            # that GPU's cores, which may be few. Reading and inflating input needs them all.
+            name = min(set(range(len(self.worker_spec) + 1)) - set(self.worker_spec))
+            first = name % len(devices)
+            spec = copy.deepcopy(self.new_spec)
+            # CUDA uses the first device. The others stay visible for copies between GPUs.
+            order = devices[first:] + devices[:first]
+            spec["options"]["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(order)
+            return {name: spec}
+
+    return SharedGpuCluster(
+        CUDA_VISIBLE_DEVICES=devices,
+        device_memory_limit=None,
+        worker_class=QuietWorker,
+        **_worker_settings(workers),
+        **network,
+    )
+
+
+def _worker_settings(workers: int) -> dict[str, Any]:
+    threads = os.environ.get("SBF_DASK_THREADS") or max(1, CPU_COUNT // workers)
+    return {
+        "n_workers": workers,
+        "threads_per_worker": TASK_THREADS,
+        # Filters live outside tasks, where Dask cannot spill them: a limit would only pause work.
+        "memory_limit": 0,
+        "env": {"SBF_DASK_THREADS": threads},
+        "silence_logs": False,
+    }

@@ -1,0 +1,66 @@
+"""Dask's scheduler and worker as we run them: quiet, unmanaged and without HTTP servers."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from distributed import Scheduler, Worker
+
+TASK_THREADS = 4
+
+DASK_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    # This setting makes glibc hand every large buffer back, so each chunk would fault its pages in.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # After this long Dask stops a nanny from bringing its worker back; a busy host needs the time.
+    "distributed.deploy.lost-worker-timeout": "120s",
+}
+
+_LOGGERS = ("asyncio", "dask_cuda", "dask_jobqueue", "distributed", "tornado")
+
+
+@contextmanager
+def quiet_logs() -> Iterator[None]:
+    """Silence Dask, which logs tracebacks for failures that we report or recover from.
+
+    A `logging` section in Dask's configuration (`DASK_LOGGING__DISTRIBUTED=info`) keeps its logs.
+    """
+    with ExitStack() as stack:
+        if not dask.config.get("logging", None):
+            for name in _LOGGERS:
+                logger = logging.getLogger(name)
+                stack.callback(setattr, logger, "handlers", logger.handlers)
+                stack.callback(setattr, logger, "propagate", logger.propagate)
+                logger.handlers, logger.propagate = [logging.NullHandler()], False
+        yield
+
+
+class PrivateScheduler(Scheduler):
+    """Opens an HTTP port only for a dashboard. Dask's own scheduler always opens one."""
+
+    def start_http_server(
+        self, routes: Any, dashboard_address: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if dashboard_address is not None:
+            super().start_http_server(routes, dashboard_address, *args, **kwargs)
+
+
+class PrivateWorker(Worker):
+    """Opens no HTTP port."""
+
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class QuietWorker(PrivateWorker):
+    """A worker in a process of its own that shares the user's terminal."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Never left: the silence lasts as long as the process.
+        self._silence = ExitStack()
+        self._silence.enter_context(quiet_logs())
+        super().__init__(*args, **kwargs)
