@@ -1,0 +1,1 @@
+"""Keep or remove reads by the filters that they match."""

@@ -1,0 +1,36 @@
+"""Names of samples and filters.
+
+They become parts of file names, cells of spreadsheets and labels in other tools' pages, so they
+hold no path separator or markup and cannot start like a formula, an option or a hidden file.
+"""
+
+import re
+from os import PathLike
+from pathlib import Path
+
+# Leaves room for the longest output suffix and a temporary name within 255 bytes.
+MAX_NAME_BYTES = 160
+NAME_RULE = (
+    "start with a letter or digit, go on with letters, digits, spaces or . _ - + # ( ), "
+    f"and take at most {MAX_NAME_BYTES} bytes"
+)
+
+_FORBIDDEN = re.compile(r"^\W|[^\w .+#()-]")
+_FILE_ENDINGS = re.compile(
+    r"(\.(sbf|fastq|fq|fasta|fa|fna|faa))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE
+)
+_MATE_ENDING = re.compile(r"[._]R?1(_001)?$")
+
+
+def is_valid_name(name: str) -> bool:
+    return not _FORBIDDEN.search(name) and 0 < len(name.encode()) <= MAX_NAME_BYTES
+
+
+def name_of_file(path: str | PathLike[str], *, first_mate: bool = False) -> str:
+    """A valid name for what a file holds: `human` for `filters/human.sbf`."""
+    if str(path) == "-":
+        return "stdin"
+    stem = _FILE_ENDINGS.sub("", Path(path).name)
+    if first_mate:
+        stem = _MATE_ENDING.sub("", stem)
+    return _FORBIDDEN.sub("_", stem).encode()[:MAX_NAME_BYTES].decode(errors="ignore") or "_"

@@ -1,0 +1,56 @@
+"""Summaries as tables for a terminal."""
+
+from rich import box
+from rich.bar import Bar
+from rich.table import Column, Table
+from rich.text import Text
+
+from sbf_dask.screening.summary import ScreenSummary, SheetSummary, percent_text
+
+
+def summary_table(summary: ScreenSummary) -> Table:
+    """One screen: the records that matched each filter, several, or none."""
+    table = _table("", "Reads", "Share")
+    table.add_column(width=20)
+
+    def add_row(label: str, records: int) -> None:
+        bar = Bar(max(summary.records, 1), 0, records, color="cyan")
+        table.add_row(Text(label), f"{records:,}", percent_text(records, summary.records), bar)
+
+    add_row("Matched", summary.matched_records)
+    if len(summary.filters) > 1:
+        for counts in summary.filters:
+            add_row(f"  {counts.name}", counts.matched_records)
+        add_row("  several filters", summary.shared_records)
+    add_row("Unmatched", summary.unmatched_records)
+    table.add_section()
+    pairs = f" ({summary.records // 2:,} pairs)" if summary.paired else ""
+    table.add_row(f"Total{pairs}", f"{summary.records:,}")
+    return table
+
+
+def sheet_table(sheet: SheetSummary) -> Table:
+    """A sample sheet: one row for each sample, and their total."""
+    names = [counts.name for counts in sheet.total.filters]
+    table = _table("Sample", "Reads", "Matched", *(names if len(names) > 1 else []))
+    table.add_column("Status", no_wrap=True)
+    for sample in sheet.samples:
+        cells = _cells(sample.summary) if sample.summary else [""] * (len(table.columns) - 2)
+        status = Text(sample.status, style="" if sample.summary else "bold red")
+        table.add_row(Text(sample.name), *cells, status)
+    table.add_section()
+    table.add_row("Total", *_cells(sheet.total))
+    return table
+
+
+def _cells(summary: ScreenSummary) -> list[str]:
+    matched = [summary.matched_records]
+    if len(summary.filters) > 1:
+        matched += [counts.matched_records for counts in summary.filters]
+    shares = [percent_text(records, summary.records) for records in matched]
+    return [f"{summary.records:,}", *shares]
+
+
+def _table(label: str, *numbers: str) -> Table:
+    columns = [Column(Text(title), justify="right", no_wrap=True) for title in numbers]
+    return Table(Column(label, overflow="fold"), *columns, box=box.SIMPLE, show_edge=False)
