@@ -1,0 +1,44 @@
+// Fixed-width integers (NVRTC has no <stdint.h>) and grid indexing.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i32 = int;
+using i64 = long long;
+
+namespace sbf {
+
+constexpr u32 ALL_LANES = 0xFFFFFFFFu;
+
+__device__ inline u64 thread_index() { return blockIdx.x * (u64)blockDim.x + threadIdx.x; }
+__device__ inline u64 thread_count() { return gridDim.x * (u64)blockDim.x; }
+__device__ inline int lane_index() { return threadIdx.x & 31; }
+
+// The lowest `count` bits set, for count in [0, 64].
+__device__ constexpr u64 low_bits(int count) { return count >= 64 ? ~0ULL : (1ULL << count) - 1; }
+
+// Sum of `value` over this lane and the lanes below it. All 32 lanes must call it.
+__device__ inline u32 warp_prefix_sum(u32 value) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) {
+    const u32 below = __shfl_up_sync(ALL_LANES, value, step);
+    if (lane_index() >= step) value += below;
+  }
+  return value;
+}
+
+// Index of the last element of ascending `sorted` that is at most `value`; 0 if there is none.
+template <class T>
+__device__ inline u64 last_at_most(const T* sorted, u64 count, T value) {
+  u64 low = 0;
+  while (count > 1) {
+    const u64 half = count / 2;
+    if (sorted[low + half] <= value) low += half;
+    count -= half;
+  }
+  return low;
+}
+
+}  // namespace sbf

@@ -1,0 +1,119 @@
+"""A filter's parameters: their defaults, their checks, and what kernels derive from them."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from sbf_dask.alphabet import DNA, NAMED, PROTEIN, TRIPLET, Alphabet
+from sbf_dask.errors import UsageError
+
+SHARD_BITS = 256
+SHARD_BYTES = 32
+SPARSE_BITS = 176  # a hit in a shard with at most this many bits set is strong evidence
+MAX_SHARDS = 1 << 48
+
+_DEFAULT_LENGTHS = {DNA: (31, 28, 21), PROTEIN: (12, 10, 6), TRIPLET: (10, 9, 7)}
+
+
+def whole_number(name: str, value: Any, least: int, most: int, why: str = "") -> int:
+    """`value` as an int, or a `UsageError` that names the argument and its range."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+        raise UsageError(f"{name} is {value!r}; use a whole number from {least} to {most}{why}")
+    return operator.index(value)
+
+
+def shards_for(bits: int) -> int:
+    """Sizes round up to a whole shard."""
+    return -(-whole_number("bits", bits, 1, MAX_SHARDS * SHARD_BITS) // SHARD_BITS)
+
+
+@dataclass(frozen=True, init=False)
+class Config:
+    """What decides a filter's bits, apart from its size.
+
+    `k`, `s` and `m` are the k-mer, s-mer and minimizer lengths in symbols. Those left out keep the
+    proportions of the alphabet's defaults. `canonical` matches both strands; it is the default for
+    DNA and exists for no other alphabet.
+    """
+
+    k: int
+    s: int
+    m: int
+    hashes: int
+    alphabet: Alphabet
+    canonical: bool
+
+    def __init__(
+        self,
+        k: int | None = None,
+        s: int | None = None,
+        m: int | None = None,
+        hashes: int = 4,
+        alphabet: Alphabet | str = "dna",
+        canonical: bool | None = None,
+    ) -> None:
+        if not isinstance(alphabet, Alphabet):
+            if not isinstance(alphabet, str) or alphabet not in NAMED:
+                raise UsageError(f"alphabet is {alphabet!r}; use an Alphabet or one of {[*NAMED]}")
+            alphabet = NAMED[alphabet]
+        usual_k, usual_s, usual_m = _DEFAULT_LENGTHS.get(alphabet, _DEFAULT_LENGTHS[DNA])
+        longest = 64 // alphabet.symbol_bits
+        k = min(usual_k, longest) if k is None else k
+        k = whole_number("k", k, 1, longest, ", so that a k-mer fits 64 bits")
+        s = whole_number("s", -(-k * usual_s // usual_k) if s is None else s, 1, k, ", which is k")
+        m = whole_number("m", -(-k * usual_m // usual_k) if m is None else m, 1, k, ", which is k")
+        if hashes not in (4, 8, 12, 16):
+            raise UsageError(f"hashes is {hashes!r}; use 4, 8, 12 or 16")
+        if canonical not in (None, True, False):
+            raise UsageError(f"canonical is {canonical!r}; use True or False")
+        if canonical and alphabet != DNA:
+            raise UsageError(f"only DNA has two strands; the {alphabet.name} alphabet has one")
+        canonical = alphabet == DNA if canonical is None else bool(canonical)
+        self.__dict__.update(
+            k=k, s=s, m=m, hashes=int(hashes), alphabet=alphabet, canonical=canonical
+        )
+
+    def __str__(self) -> str:
+        strands = "both strands" if self.canonical else "forward only"
+        return (
+            f"k={self.k}, s={self.s}, m={self.m}, {self.hashes} hashes, "
+            f"{self.alphabet.name}, {strands}"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The parameters as a filter file's header and `info --json` spell them."""
+        return {
+            "k": self.k,
+            "s": self.s,
+            "m": self.m,
+            "hashes": self.hashes,
+            "alphabet": self.alphabet.name,
+            "letters": self.alphabet.letters,
+            "symbol_width": self.alphabet.symbol_width,
+            "canonical": self.canonical,
+        }
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Config":
+        alphabet = Alphabet(fields["letters"], fields["symbol_width"])
+        lengths = (fields[name] for name in ("k", "s", "m", "hashes"))
+        return cls(*lengths, alphabet=alphabet, canonical=fields["canonical"])  # type: ignore[misc]
+
+    def kernel_defines(self) -> dict[str, object]:
+        """The macros that specialise the CUDA kernels, and the header for users' own."""
+        return {
+            "SBF_K": self.k,
+            "SBF_S": self.s,
+            "SBF_M": self.m,
+            "SBF_HASHES": self.hashes,
+            "SBF_CANONICAL": int(self.canonical),
+            "SBF_SYMBOL_BITS": self.alphabet.symbol_bits,
+            "SBF_SYMBOL_WIDTH": self.alphabet.symbol_width,
+            "SBF_LETTER_COUNT": len(self.alphabet.letters),
+            "SBF_IS_DNA": int(self.alphabet == DNA),
+            "SBF_SPARSE_BITS": SPARSE_BITS,
+            # A string literal, as a comma would split the compiler option.
+            "SBF_LETTER_CODES": '"{}"'.format(
+                "".join(f"\\{code:o}" for code in self.alphabet.letter_codes[:128])
+            ),
+        }
