@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import dask
 from distributed import Client, Security, SpecCluster
 
+from sbf_dask.backends import gpu_count
 from sbf_dask.cluster import local, security
 from sbf_dask.cluster.nodes import DASK_SETTINGS, quiet_logs
 from sbf_dask.errors import ResourceError, UsageError
@@ -32,12 +33,12 @@ AnyCluster = TypeVar("AnyCluster", bound=SpecCluster)
 class ClusterOptions:
     """Where a job runs. With `scheduler` or `scheduler_file`, `workers` is how many to wait for."""
 
-    backend: Literal["gpu", "cpu"] = "cpu"
+    backend: str = "cpu"  # "gpu" or "cpu": "auto" is already resolved
     workers: int | None = None
     scheduler: str | None = None
     scheduler_file: str | None = None
     interface: str | None = None
-    protocol: Literal["tls", "tcp", "ucx"] = "tls"
+    protocol: str = "tls"
     dashboard: str | None = None
     tls_ca_file: str | None = None
     tls_cert: str | None = None
@@ -65,45 +66,47 @@ class ClusterOptions:
 @contextmanager
 def connect(options: ClusterOptions) -> Iterator[Client]:
     """A client whose workers are up. Whatever this started is closed on the way out."""
-    with quiet_logs(), _join(options) if options.joins else _start(options) as client:
+    with quiet_logs(), _join(options) if options.joins else start(options) as client:
         yield client
 
 
 @contextmanager
-def owned_cluster(start: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster, Client]]:
+def owned_cluster(create: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster, Client]]:
     """Start a cluster with our settings and a private scratch folder, and always close it."""
     parent = dask.config.get("temporary-directory", None)
     stack = ExitStack()
     try:
-        with _signals_held():
+        with signals_held():
             scratch = tempfile.TemporaryDirectory(
                 prefix="sbf-dask-", dir=parent, ignore_cleanup_errors=True
             )
             settings = {**DASK_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
             stack.enter_context(dask.config.set(settings))
             try:
-                cluster = start()
+                cluster = create()
             except (OSError, RuntimeError) as error:
                 raise ResourceError(f"cannot start the cluster: {error}") from error
             stack.callback(_close, cluster)
-            client = Client(cluster)
+            client = Client(cluster, direct_to_workers=True)
             stack.callback(_close, client)
         yield cluster, client
     finally:
-        with _signals_held():
+        with signals_held():
             stack.close()
 
 
 @contextmanager
-def _start(options: ClusterOptions) -> Iterator[Client]:
+def start(options: ClusterOptions, *, joinable: bool = False) -> Iterator[Client]:
+    """A cluster on this machine. A single worker runs in this process, unless `joinable`."""
     gpus = _gpu_count() if options.backend == "gpu" else 0
     workers = options.workers or max(gpus, 1)
     dashboard = security.dashboard_address(options.dashboard)
     host = security.listening_host(options.interface)
     users_own = options.credentials()
+    in_process = workers == 1 and not joinable
 
-    def start() -> SpecCluster:
-        if workers == 1:
+    def create() -> SpecCluster:
+        if in_process:
             return local.in_process_cluster(dashboard)
         network = {
             "host": host,
@@ -115,18 +118,16 @@ def _start(options: ClusterOptions) -> Iterator[Client]:
             return local.gpu_cluster(workers, gpus, **network)
         return local.cpu_cluster(workers, **network)
 
-    if workers > 1:
+    if not in_process:
         # Starting the tracker unblocks Ctrl-C in its thread, so it must not start among workers.
         resource_tracker.ensure_running()
     # Dask's GPU monitor takes time to start. Only dask-cuda's workers need it.
-    monitor = {"distributed.diagnostics.nvml": bool(gpus) and workers > 1}
-    with dask.config.set(monitor), owned_cluster(start) as (_, client):
+    monitor = {"distributed.diagnostics.nvml": bool(gpus) and not in_process}
+    with dask.config.set(monitor), owned_cluster(create) as (_, client):
         yield client
 
 
 def _gpu_count() -> int:
-    from sbf_dask.backends import gpu_count
-
     if gpus := gpu_count():
         return gpus
     raise ResourceError("there is no GPU to start workers on: try --backend cpu")
@@ -189,7 +190,7 @@ def _close(resource: Client | SpecCluster) -> None:
 
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
+def signals_held() -> Iterator[None]:
     """Put off Ctrl-C and SIGTERM: a cluster that is half started or half closed leaks workers.
 
     Threads and processes started inside keep Ctrl-C blocked for good. A terminal sends it to the

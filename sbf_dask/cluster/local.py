@@ -50,7 +50,7 @@ def gpu_cluster(workers: int, gpus: int, **network: Any) -> LocalCluster:
         from dask_cuda import LocalCUDACluster
     except ImportError as error:
         raise ResourceError(
-            f"several GPU workers need dask-cuda ({error}): install sbf-dask[cuda12] or [cuda13]"
+            f"several GPU workers need dask-cuda ({error}): install the cuda12 or cuda13 extra"
         ) from error
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -1,6 +1,7 @@
 """Dask's scheduler and worker as we run them: quiet, unmanaged and without HTTP servers."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -29,6 +30,9 @@ def quiet_logs() -> Iterator[None]:
 
     A `logging` section in Dask's configuration (`DASK_LOGGING__DISTRIBUTED=info`) keeps its logs.
     """
+    # UCX writes its warnings to standard output, where they would land in a report.
+    os.environ.setdefault("UCX_LOG_FILE", "stderr")
+    os.environ.setdefault("UCX_WARN_UNUSED_ENV_VARS", "n")
     with ExitStack() as stack:
         if not dask.config.get("logging", None):
             for name in _LOGGERS:
@@ -54,6 +58,16 @@ class PrivateWorker(Worker):
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
         pass
+
+
+class BatchWorker(PrivateWorker):
+    """A worker in a batch job. It keeps all the job's cores, whichever dask-cuda pins it to."""
+
+    async def start_unsafe(self) -> Any:
+        cores = os.sched_getaffinity(0)
+        started = await super().start_unsafe()
+        os.sched_setaffinity(0, cores)
+        return started
 
 
 class QuietWorker(PrivateWorker):

@@ -1,6 +1,7 @@
 """Who may reach a cluster: TLS credentials, and the addresses that it listens on."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
 from distributed import Security
 from distributed.utils import get_ip_interface
@@ -9,6 +10,7 @@ from sbf_dask.errors import UsageError
 
 LOOPBACK = "127.0.0.1"
 ROLES = ("client", "scheduler", "worker")
+TLS_FILES = ("ca-file", "cert", "key")
 
 
 def credentials(ca_file: str | None, cert: str | None, key: str | None) -> Security:
@@ -17,13 +19,13 @@ def credentials(ca_file: str | None, cert: str | None, key: str | None) -> Secur
     for role in ROLES:
         given |= {f"tls_{role}_cert": cert, f"tls_{role}_key": key}
     security = Security(**{name: str(path) for name, path in given.items() if path})
-    files = [security.tls_ca_file, security.tls_client_cert, security.tls_client_key]
     if (ca_file or cert or key) and not has_certificate(security, "client"):
         raise UsageError("TLS needs both a CA file (--tls-ca-file) and a certificate (--tls-cert)")
     try:
         security.get_connection_args("client")
     except OSError as error:
-        names = ", ".join(str(file) for file in files if file)
+        files = security.get_tls_config_for_role("client")
+        names = ", ".join(str(files[name]) for name in ("ca_file", "cert", "key") if files[name])
         raise UsageError(f"cannot load the TLS files {names}: {error.strerror}") from error
     return security
 
@@ -41,6 +43,24 @@ def cluster_security(protocol: str, users_own: Security) -> Security:
         return Security.temporary()
     users_own.require_encryption = True
     return users_own
+
+
+def tls_arguments(security: Security, role: str, private_folder: Path) -> list[str]:
+    """The `--tls-*` flags that give another process a role. Keys in memory become files."""
+    if not security.require_encryption:
+        return []
+    arguments = []
+    settings = security.get_tls_config_for_role(role)
+    for flag in TLS_FILES:
+        value = settings[flag.replace("-", "_")]
+        if value and "\n" in value:
+            path = private_folder / f"{flag}.pem"
+            path.touch(mode=0o600)
+            path.write_text(value)
+            value = path
+        if value:
+            arguments += [f"--tls-{flag}", str(Path(value).absolute())]
+    return arguments
 
 
 def listening_host(interface: str | None) -> str:
@@ -61,5 +81,5 @@ def dashboard_address(requested: str | None) -> str | None:
     if not port.isdecimal() or int(port) > 65535:
         raise UsageError(f"the dashboard address must be PORT or HOST:PORT, found {requested!r}")
     if find_spec("bokeh") is None:
-        raise UsageError("the dashboard needs Bokeh: pip install 'sbf-dask[dashboard]'")
+        raise UsageError("the dashboard needs Bokeh: install sbf-dask's dashboard extra")
     return f"{host or LOOPBACK}:{port}"

@@ -39,10 +39,15 @@ def _parameters(declaration: str) -> list[_Parameter]:
     ]
 
 
+def source_text(file: str, defines: dict[str, object]) -> str:
+    """All that the compiler reads for `file`, a path under kernels/."""
+    macros = "".join(f"#define {name} {value}\n" for name, value in defines.items())
+    return macros + _inline_includes((KERNEL_FOLDER / file).resolve(), set())
+
+
 @cache
 def _load(file: str, defines: tuple[tuple[str, object], ...]) -> tuple[Any, dict[str, list]]:
-    source = "".join(f"#define {name} {value}\n" for name, value in defines)
-    source += _inline_includes((KERNEL_FOLDER / file).resolve(), set())
+    source = source_text(file, dict(defines))
     signatures = {name: _parameters(declared) for name, declared in _KERNEL.findall(source)}
     return cupy.RawModule(code=source, options=("--std=c++17",)), signatures
 

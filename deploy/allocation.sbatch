@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# One sbf-dask command with its scheduler and workers, all inside one SLURM allocation.
+# Submit it from a shared folder, with sbf-dask's environment active:
+#
+#   sbatch --nodes=2 --gpus-per-node=4 deploy/allocation.sbatch build ref.fa -o ref.sbf
+#
+# Each GPU gets a worker. Without GPUs, each node gets one CPU worker.
+# SBF_DASK_INTERFACE names the network between the nodes.
+#SBATCH --job-name=sbf-dask
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=16
+#SBATCH --mem=64G
+#SBATCH --time=02:00:00
+set -euo pipefail
+
+if (($# == 0)); then
+    echo "usage: sbatch allocation.sbatch COMMAND [ARGS]..." >&2
+    exit 2
+fi
+interface=${SBF_DASK_INTERFACE:-lo}
+if ((SLURM_JOB_NUM_NODES > 1)) && [[ $interface == lo ]]; then
+    echo "several nodes need a network: set SBF_DASK_INTERFACE, for example to ib0" >&2
+    exit 2
+fi
+
+# Only this user can read the folder, and so only this user can join the cluster.
+private=$(mktemp -d "$PWD/.sbf-dask-XXXXXXXX")
+started=()
+finish() {
+    ((${#started[@]} == 0)) || kill "${started[@]}" 2>/dev/null || true
+    rm -rf "$private"
+    wait
+}
+trap finish EXIT
+trap 'exit 130' INT TERM
+
+openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=sbf-dask \
+    -keyout "$private/key.pem" -out "$private/cert.pem" 2>/dev/null
+join=(--scheduler-file "$private/scheduler.json" --tls-ca-file "$private/cert.pem"
+    --tls-cert "$private/cert.pem" --tls-key "$private/key.pem")
+# Dask always opens an HTTP port. Here it is on loopback and serves nothing.
+listen=(--interface "$interface" --protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
+export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
+
+gpus=${SLURM_GPUS_ON_NODE:-0}
+if ((gpus > 0)); then
+    backend=gpu per_node=$gpus worker=(dask cuda worker --device-memory-limit 0)
+else
+    backend=cpu per_node=1 worker=(dask worker --nworkers 1)
+fi
+export SBF_DASK_THREADS=$(((SLURM_CPUS_PER_TASK + per_node - 1) / per_node))
+
+log=sbf-dask-$SLURM_JOB_ID-cluster.log
+dask scheduler --port 0 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+started+=($!)
+until [[ -s $private/scheduler.json ]]; do
+    kill -0 "${started[0]}" 2>/dev/null || { echo "the scheduler failed: see $log" >&2; exit 3; }
+    sleep 0.2
+done
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${worker[@]}" --nthreads 4 --memory-limit 0 \
+    --death-timeout 60 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+started+=($!)
+
+# In the background, so that a signal reaches the traps at once.
+sbf-dask "$1" --backend "$backend" --workers $((SLURM_JOB_NUM_NODES * per_node)) "${join[@]}" \
+    "${@:2}" &
+started+=($!)
+wait $!
