@@ -1,0 +1,4 @@
+"""Numba twins of the kernels in `kernels/exact`, with the same names and arguments.
+
+Where a CUDA kernel takes its number of items, its twin takes a range of them, `first` to `last`.
+"""

@@ -1,0 +1,217 @@
+"""Look-ups in the suffix array. `kernels/exact/search.cuh` and `search.cu` describe each one."""
+
+import numpy as np
+from numpy import ndarray
+
+from sbf_dask.exact.cpu.deque import MAX_RANGE
+from sbf_dask.exact.cpu.primitives import inlined, prefetch, routine, u64, window
+
+BITS = 3
+SPAN = 21
+BASE_FLAGS = u64(0x4924924924924924)
+LETTERS = np.frombuffer(b"NNNNACGT", np.uint8)
+LOOKAHEAD = 8  # k-mers between the stages of `find_kmers`
+
+# text, rows, whether rows are wide, prefix table, prefix length
+Index = tuple[ndarray, ndarray, int, ndarray, int]
+
+
+@inlined
+def symbols(text: ndarray, position: int, count: int) -> np.uint64:
+    return window(text, BITS, position) >> u64(64 - BITS * count)
+
+
+@routine
+def same_symbols(text: ndarray, left: int, right: int, length: int) -> bool:
+    for depth in range(0, length, SPAN):
+        count = min(SPAN, length - depth)
+        if symbols(text, left + depth, count) != symbols(text, right + depth, count):
+            return False
+    return True
+
+
+@inlined
+def prefix_code(bases: np.uint64, count: int) -> int:
+    code = np.int64(bases >> u64(16))
+    code = (code & 0x0C30C30C30C3) | (code >> 1 & 0x30C30C30C30C)
+    code = (code & 0x00F00F00F00F) | (code >> 2 & 0x0F00F00F00F0)
+    code = (code & 0x0000FF0000FF) | (code >> 4 & 0x00FF0000FF00)
+    code = (code & 0xFFFF) | (code >> 8 & 0xFFFF0000)
+    return code >> (32 - 2 * count)
+
+
+@inlined
+def position_of(index: Index, row: int) -> int:
+    rows = index[1]
+    if index[2]:
+        return np.int64(rows[u64(2 * row)]) | np.int64(rows[u64(2 * row + 1)]) << 32
+    return np.int64(rows[u64(row)])
+
+
+@inlined
+def first_at_least(
+    index: Index, low: int, high: int, depth: int, key: np.uint64, count: int
+) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        if symbols(index[0], position_of(index, middle) + depth, count) < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inlined
+def narrow(
+    index: Index, low: int, high: int, depth: int, key: np.uint64, count: int
+) -> tuple[int, int]:
+    if ~key & BASE_FLAGS >> u64(BITS * (SPAN - count)):
+        return 0, 0
+    while low < high:
+        middle = (low + high) >> 1
+        found = symbols(index[0], position_of(index, middle) + depth, count)
+        if found == key:
+            return (
+                first_at_least(index, low, middle, depth, key, count),
+                first_at_least(index, middle + 1, high, depth, key + u64(1), count),
+            )
+        if found < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low, high
+
+
+@inlined
+def find(index: Index, pattern: ndarray, start: int, length: int) -> tuple[int, int]:
+    prefixes, known = index[3], min(length, index[4])
+    spare = 2 * (index[4] - known)
+    code = prefix_code(window(pattern, BITS, start), known)
+    low, high = prefixes[u64(code << spare)], prefixes[u64((code + 1) << spare)]
+    depth = 0
+    while depth < length and low < high:
+        count = min(SPAN, length - depth)
+        low, high = narrow(index, low, high, depth, symbols(pattern, start + depth, count), count)
+        depth += SPAN
+    return low, high
+
+
+@routine
+def lengthen(
+    index: Index, low: int, high: int, pattern: ndarray, start: int, length: int, limit: int
+) -> tuple[int, int, int]:
+    step = SPAN
+    while step and length < limit:
+        count = min(step, limit - length)
+        longer = narrow(index, low, high, length, symbols(pattern, start + length, count), count)
+        if longer[0] < longer[1]:
+            low, high = longer
+            length += count
+        else:
+            step = count // 2
+    return low, high, length
+
+
+@routine
+def refine_prefixes(
+    first: int,
+    last: int,
+    text: ndarray,
+    rows: ndarray,
+    wide: int,
+    prefixes: ndarray,
+    prefix_length: int,
+    refined: ndarray,
+) -> None:
+    index = (text, rows, wide, prefixes, prefix_length)
+    for item in range(first, last):
+        row = prefixes[item >> 2]
+        if item & 3:
+            key = 0
+            for base in range(prefix_length, -1, -1):
+                key = key << BITS | 4 | (item >> 2 * base & 3)
+            end = prefixes[(item >> 2) + 1]
+            row = first_at_least(index, row, end, 0, u64(key), prefix_length + 1)
+        refined[item] = row
+
+
+@routine
+def find_kmers(
+    first: int,
+    last: int,
+    text: ndarray,
+    rows: ndarray,
+    wide: int,
+    prefixes: ndarray,
+    prefix_length: int,
+    strands: ndarray,
+    mirror: int,
+    k: int,
+    passed: ndarray,
+    filtered: int,
+    range_rows: ndarray,
+    range_sizes: ndarray,
+) -> None:
+    index = (text, rows, wide, prefixes, prefix_length)
+    # A look-up is three cache misses in a row: table, suffix array, text. Each is requested some
+    # k-mers ahead of the next, with `range_sizes` and `range_rows` as notes between the stages.
+    for ahead in range(first, last + 3 * LOOKAHEAD):
+        if ahead < last:
+            wanted = not filtered or passed[u64(min(ahead, mirror - ahead - k + 1))] != 0
+            range_sizes[u64(ahead)] = wanted
+            if wanted:
+                code = prefix_code(window(strands, BITS, ahead), prefix_length)
+                range_rows[u64(ahead)] = code
+                prefetch(prefixes, code)
+        item = ahead - LOOKAHEAD
+        if first <= item < last and range_sizes[u64(item)]:
+            code = range_rows[u64(item)]
+            low, high = prefixes[u64(code)], prefixes[u64(code + 1)]
+            range_rows[u64(item)] = (low + high) >> 1 if low < high else -1
+            prefetch(rows, (low + high) >> 1 << wide)
+        item -= LOOKAHEAD
+        if first <= item < last and range_sizes[u64(item)] and range_rows[u64(item)] >= 0:
+            prefetch(text, position_of(index, range_rows[u64(item)]) * BITS >> 6)
+        item -= LOOKAHEAD
+        if first <= item and range_sizes[u64(item)]:
+            low, high = find(index, strands, item, k)
+            range_rows[u64(item)] = low
+            range_sizes[u64(item)] = min(high - low, MAX_RANGE)
+
+
+@routine
+def find_queries(
+    first: int,
+    last: int,
+    text: ndarray,
+    rows: ndarray,
+    wide: int,
+    prefixes: ndarray,
+    prefix_length: int,
+    strands: ndarray,
+    mirror: int,
+    k: int,
+    passed: ndarray,
+    filtered: int,
+    starts: ndarray,
+    lengths: ndarray,
+    range_rows: ndarray,
+    range_sizes: ndarray,
+) -> None:
+    index = (text, rows, wide, prefixes, prefix_length)
+    for item in range(first, last):
+        forward, length = starts[item >> 1], lengths[item >> 1]
+        reverse = mirror - forward - length + 1
+        rejected = filtered != 0 and length >= k and passed[forward] == 0
+        repeated = item & 1 == 1 and same_symbols(strands, forward, reverse, length)
+        low = high = 0
+        if length and not rejected and not repeated:
+            low, high = find(index, strands, reverse if item & 1 else forward, length)
+        range_rows[item] = low
+        range_sizes[item] = high - low
+
+
+@routine
+def spell_text(first: int, last: int, text: ndarray, start: int, letters: ndarray) -> None:
+    for item in range(first, last):
+        letters[u64(item)] = LETTERS[symbols(text, start + item, 1)]

@@ -1,0 +1,47 @@
+"""The settings of a search, and what the kernels report for each read."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from sbf_dask.config import whole_number
+
+MISMATCH_COST = 2  # against 1 for a match
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """`k` is the seed length. A read keeps its `max_hits` rarest seeds, visits at most `max_rows`
+    of their occurrences, and is placed if it scores `min_score` or matches from end to end.
+    """
+
+    k: int = 31
+    max_hits: int = 100
+    max_rows: int = 400
+    min_score: int = 30
+
+    def __post_init__(self) -> None:
+        whole_number("k", self.k, 1, 32)
+        whole_number("max_hits", self.max_hits, 1, 10_000)
+        whole_number("max_rows", self.max_rows, 1, 10_000)
+        whole_number("min_score", self.min_score, 1, 1 << 30)
+
+    @property
+    def claim_words(self) -> int:
+        """The most of the arena that one read needs: its queue, sum tree and candidates."""
+        return 4 * self.max_hits + 2 * self.max_rows
+
+
+class Field(IntEnum):
+    """The rows of `place_reads`' results. `OFFSET` counts along the strand that matched."""
+
+    DONE = 0
+    KMERS = 1
+    HITS = 2
+    TRUNCATED = 3
+    TIED = 4
+    SCORE = 5
+    STRAND = 6
+    SEGMENT = 7
+    OFFSET = 8
+    POSITION = 9
+    LENGTH = 10
