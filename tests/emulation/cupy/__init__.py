@@ -69,6 +69,9 @@ def empty(shape, dtype=float):
 
 
 def asarray(array, dtype=None):
+    if not isinstance(array, np.ndarray) and hasattr(array, "__cuda_array_interface__"):
+        shared = types.SimpleNamespace(__array_interface__=array.__cuda_array_interface__, by=array)
+        return _on_device(np.asarray(shared))
     return _on_device(np.array(array, dtype, copy=None if isinstance(array, ndarray) else True))
 
 

@@ -1,0 +1,106 @@
+// Runs that belong to another worker: packing them, serving them and taking in the replies.
+//
+// A packed run is RUN_WORDS words: its symbols from the lowest bit up, and its length in the top
+// five bits. A reply has one bit per k-mer, and its top bit tells that the shard is sparse.
+#include "runs.cuh"
+
+using namespace sbf;
+
+constexpr int RUN_WORDS = ((LONGEST_RUN + K - 1) * SYMBOL_BITS + 5 + 31) / 32;
+template <bool WIDE>
+struct ReplyOf {
+  using Type = u16;
+};
+template <>
+struct ReplyOf<true> {
+  using Type = u32;
+};
+using Reply = ReplyOf<(LONGEST_RUN > 15)>::Type;
+constexpr u32 SPARSE_FLAG = 1u << (8 * sizeof(Reply) - 1);
+
+// Each owner has `stripes` cursors, so that the warps do not all queue at one address. With `runs`
+// null this only counts; a second launch then writes from the counts' prefix sums. So no input,
+// however skewed, overflows a buffer.
+extern "C" __global__ __launch_bounds__(256) void route(const void* data, u64 count, u32 packed,
+                                                        const u32* skipped, const u64* bounds,
+                                                        u32 owners, u32 own, u32 stripes,
+                                                        u32* cursors, u32* runs, u32* positions) {
+  if (Tile::first_window() >= count) return;
+  Tile& tile = Tile::of_this_warp();
+  const int lane = lane_index();
+  const int run_count = tile.find_runs({data, count, packed != 0}, skipped).run_count;
+  for (int base = 0; base < run_count; base += 32) {
+    Run run = {};
+    u32 owner = own;
+    if (base + lane < run_count) {
+      run = tile.run(base + lane);
+      owner = last_at_most(bounds, owners, shard_of(run.minimizer, bounds[owners]));
+    }
+    const u32 alike = __match_any_sync(ALL_LANES, owner);
+    const int leader = __ffs(alike) - 1;
+    u32 slot = 0;
+    if (lane == leader && owner != own)
+      slot = atomicAdd(cursors + owner * stripes + thread_index() / 32 % stripes, __popc(alike));
+    slot = __shfl_sync(ALL_LANES, slot, leader) + __popc(alike & low_bits(lane));
+    if (!runs || owner == own) continue;
+    positions[slot] = Tile::first_window() + run.position;
+#pragma unroll
+    for (int w = 0; w < RUN_WORDS; w++) {
+      const u32 word = tile.text.word_at(run.position, w);
+      runs[(u64)slot * RUN_WORDS + w] =
+          w < RUN_WORDS - 1 ? word : (word & low_bits(27)) | (u32)run.length << 27;
+    }
+  }
+}
+
+struct ReceivedRun {
+  int length;
+  u64* shard;
+  u32 digests[RUN_SMERS];
+
+  // A run that is not this range's is counted in `strays`: it must become an error, not a miss.
+  __device__ ReceivedRun(const u32* packed, const Range& range, u32* strays) {
+    u32 words[RUN_WORDS + 1] = {};
+#pragma unroll
+    for (int w = 0; w < RUN_WORDS; w++) words[w] = packed[w];
+    length = words[RUN_WORDS - 1] >> 27;
+    shard = range.find(minimizer_of((u64)words[1] << 32 | words[0]));
+    if (!shard) atomicAdd(strays, 1);
+    const Strands<RUN_SMERS, S> strands([&](int word) { return words[word]; });
+#pragma unroll
+    for (int j = 0; j < RUN_SMERS; j++) digests[j] = digest_of(strands.mer(j));
+  }
+};
+
+extern "C" __global__ __launch_bounds__(256) void insert_runs(const u32* runs, u64 count,
+                                                              u64* words, u64 total, u64 first,
+                                                              u64 owned, u32* strays) {
+  __shared__ ShardWriter writers[8];
+  u64* target = nullptr;
+  Shard bits = {};
+  if (thread_index() < count) {
+    const ReceivedRun run(runs + thread_index() * RUN_WORDS, {words, total, first, owned}, strays);
+    target = run.shard;
+    bits = bits_of_run(run.digests, run.length);
+  }
+  writers[threadIdx.x / 32].write(target, bits);
+}
+
+extern "C" __global__ void probe_runs(const u32* runs, u64 count, u64* words, u64 total, u64 first,
+                                      u64 owned, u32* strays, Reply* replies) {
+  if (thread_index() >= count) return;
+  const ReceivedRun run(runs + thread_index() * RUN_WORDS, {words, total, first, owned}, strays);
+  if (!run.shard) return;
+  const Shard shard = load_shard(run.shard);
+  replies[thread_index()] =
+      find_hits(shard, run.digests, run.length) | (shard.is_sparse() ? SPARSE_FLAG : 0);
+}
+
+extern "C" __global__ void apply_replies(const Reply* replies, const u32* positions, u64 count,
+                                         u32* planes, u64 plane_words) {
+  if (thread_index() >= count) return;
+  const u32 reply = replies[thread_index()], hits = reply & ~SPARSE_FLAG;
+  if (!hits) return;
+  mark(planes + 2 * plane_words, positions[thread_index()], hits);
+  if (reply & SPARSE_FLAG) mark(planes + 3 * plane_words, positions[thread_index()], hits);
+}

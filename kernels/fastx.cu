@@ -1,0 +1,169 @@
+// FASTA and four-line FASTQ, parsed by line. Anything unusual only raises `status[IRREGULAR]`:
+// the host parser then reads the chunk, and either copes or words the error.
+//
+// Arrays named `..._sizes` have a leading zero and one item more, ready for a prefix sum.
+#include "common.cuh"
+
+using namespace sbf;
+
+enum Status { IRREGULAR, LONGEST_RECORD };
+
+__device__ inline bool is_space(u8 byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
+
+__device__ inline bool is_sequence_letter(u8 byte) {
+  return byte > ' ' && byte < 127 && byte != '>' && byte != '@' && byte != '+' && byte != ';' &&
+         byte != '#';
+}
+
+// A bit per byte of `text`, which is padded to whole groups of 64 bytes. A last line without a
+// line feed gets one.
+extern "C" __global__ void find_line_feeds(const u8* text, i64 size, u64* masks, i64* counts) {
+  const i64 first = 64 * thread_index();
+  if (first > size) return;
+  u64 mask = 0;
+#pragma unroll
+  for (int quarter = 0; quarter < 4; quarter++) {
+    const uint4 loaded = ((const uint4*)(text + first))[quarter];
+    const u32 words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+    for (int w = 0; w < 4; w++) {
+      const u32 differs = words[w] ^ 0x0A0A0A0Au;
+      const u32 same = ~(differs | ((differs & 0x7F7F7F7Fu) + 0x7F7F7F7Fu)) >> 7 & 0x01010101u;
+      mask |= (u64)(same * 0x01020408u >> 24) << (16 * quarter + 4 * w);
+    }
+  }
+  if (size - first < 64) {
+    mask &= low_bits(size - first);
+    if (text[size - 1] != '\n') mask |= 1ULL << (size - first);
+  }
+  masks[thread_index()] = mask;
+  counts[thread_index()] = __popcll(mask);
+}
+
+// `line_starts` gets one item per line and one for the end.
+extern "C" __global__ void list_lines(const u64* masks, const i64* sums, u64 groups,
+                                      i64* line_starts) {
+  const u64 group = thread_index();
+  if (group >= groups) return;
+  if (group == 0) line_starts[0] = 0;
+  i64* slot = line_starts + 1 + sums[group] - __popcll(masks[group]);
+  for (u64 mask = masks[group]; mask; mask &= mask - 1) *slot++ = 64 * group + __ffsll(mask);
+}
+
+struct Lines {
+  const u8* text;
+  const i64* starts;
+
+  __device__ i64 length(u64 line) const {  // without LF or CRLF
+    const i64 length = starts[line + 1] - 1 - starts[line];
+    return length - (length && text[starts[line] + length - 1] == '\r');
+  }
+  __device__ u8 first(u64 line) const { return length(line) ? text[starts[line]] : 0; }
+  __device__ u8 last(u64 line) const { return text[starts[line] + length(line) - 1]; }
+};
+
+__device__ inline void note_longest(u64* status, u64 length) {
+  if (length > __ldcg(status + LONGEST_RECORD)) atomicMax(status + LONGEST_RECORD, length);
+}
+
+// A record's size in symbols counts one invalid symbol after it, so that no window spans two.
+extern "C" __global__ void fastq_records(const u8* text, const i64* line_starts, u64 records,
+                                         u32 symbol_width, i64 max_title, i64 max_read,
+                                         i64* offsets, i64* sources, i64* lengths,
+                                         i64* symbol_sizes, u64* status) {
+  const u64 record = thread_index(), line = 4 * record;
+  if (record >= records) return;
+  const Lines lines = {text, line_starts};
+  const i64 length = lines.length(line + 1);
+  if (lines.first(line) != '@' || lines.first(line + 2) != '+' || lines.length(line) > max_title ||
+      lines.length(line + 2) > max_title || lines.length(line + 3) != length ||
+      length > max_read || (length && is_space(lines.last(line + 3))))
+    status[IRREGULAR] = 1;
+  offsets[record] = line_starts[line];
+  sources[record] = line_starts[line + 1];
+  lengths[record] = length;
+  symbol_sizes[record + 1] = length / symbol_width + 1;
+  note_longest(status, length);
+}
+
+extern "C" __global__ void fasta_lines(const u8* text, const i64* line_starts, u64 count,
+                                       i64 max_title, i64* title_sizes, i64* letter_sizes,
+                                       u64* status) {
+  const u64 line = thread_index();
+  if (line >= count) return;
+  const Lines lines = {text, line_starts};
+  const bool is_title = lines.first(line) == '>';
+  if (is_title ? lines.length(line) > max_title : line == 0) status[IRREGULAR] = 1;
+  title_sizes[line + 1] = is_title;
+  letter_sizes[line + 1] = is_title ? 0 : lines.length(line);
+}
+
+// `titles` and `letters` count those before each line.
+extern "C" __global__ void fasta_records(const i64* line_starts, const i64* titles,
+                                         const i64* letters, u64 lines, u64 records,
+                                         u32 symbol_width, i64* offsets, i64* letters_before,
+                                         i64* lengths, i64* symbol_sizes, u64* status) {
+  const u64 record = thread_index();
+  if (record >= records) return;
+  const u64 title = last_at_most(titles, lines + 1, (i64)record);
+  const u64 next_title = last_at_most(titles, lines + 1, (i64)record + 1);
+  const i64 length = letters[next_title] - letters[title];
+  offsets[record] = line_starts[title];
+  letters_before[record] = letters[title];
+  lengths[record] = length;
+  symbol_sizes[record + 1] = length / symbol_width + 1;
+  note_longest(status, length);
+}
+
+// Where each line's letters go, in letters.
+extern "C" __global__ void place_lines(const i64* titles, const i64* letters, u64 lines,
+                                       const i64* letters_before, const i64* starts,
+                                       u32 symbol_width, i64* targets, i64* sizes) {
+  const u64 line = thread_index();
+  if (line >= lines) return;
+  const i64 record = titles[line + 1] - 1;
+  targets[line] = starts[record] * symbol_width + letters[line] - letters_before[record];
+  sizes[line] = letters[line + 1] - letters[line];
+}
+
+// An id is the first word of the title line at `offsets`.
+extern "C" __global__ void find_ids(const u8* text, i64 size, const i64* offsets, u64 records,
+                                    i64* sources, i64* id_sizes) {
+  const u64 record = thread_index();
+  if (record >= records) return;
+  i64 start = offsets[record] + 1;
+  while (start < size && text[start] != '\n' && is_space(text[start])) start++;
+  i64 stop = start;
+  while (stop < size && !is_space(text[stop])) stop++;
+  sources[record] = start;
+  id_sizes[record + 1] = stop - start;
+}
+
+// Copy segment i, `sizes[i]` bytes from `sources[i]`, to `targets[i] * scale`; fill the gaps with
+// zeros, which no alphabet holds. A thread writes 16 bytes, so `out` is padded to a multiple of 16.
+// With `status` given, the bytes must be sequence letters.
+extern "C" __global__ void gather(const u8* text, const i64* sources, const i64* sizes,
+                                  const i64* targets, u32 scale, u64 segments, u8* out,
+                                  i64 out_size, u64* status) {
+  const i64 first = 16 * thread_index();
+  if (first >= out_size) return;
+  u64 next = last_at_most(targets, segments, first / scale);
+  i64 next_target = 0, stop = 0, shift = 0;
+  u32 words[4] = {};
+  bool regular = true;
+#pragma unroll
+  for (int i = 0; i < 16; i++) {
+    while (first + i >= next_target) {
+      const i64 target = targets[next] * scale;
+      stop = target + sizes[next];
+      shift = sources[next] - target;
+      next_target = ++next < segments ? targets[next] * scale : (i64)low_bits(63);
+    }
+    if (first + i >= stop) continue;
+    const u8 byte = text[first + i + shift];
+    regular &= is_sequence_letter(byte);
+    words[i / 4] |= (u32)byte << 8 * (i % 4);
+  }
+  ((uint4*)out)[thread_index()] = make_uint4(words[0], words[1], words[2], words[3]);
+  if (status && !regular) status[IRREGULAR] = 1;
+}

@@ -1,0 +1,164 @@
+"""What a back end offers. Both give identical bits and identical counts.
+
+An `Array` is a NumPy array on the CPU back end and a CuPy array on the GPU's.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sbf_dask.config import Config
+from sbf_dask.fastx.chunk import Chunk, Records
+
+Array = Any
+
+TILE = 1024  # bit planes cover a whole number of tiles, in 32-bit words
+VALID, LAST, HIT, SPARSE = range(4)  # the planes of a probe; LAST ends a super-k-mer
+COUNTS = ("length", "kmers", "hits", "covered", "hit_shards", "sparse_hits")  # rows of a tally
+SKETCH_INDEX_BITS = 14
+
+
+def plane_words(symbols: int) -> int:
+    return -(-symbols // TILE) * (TILE // 32)
+
+
+def narrowest_dtype(largest: int) -> np.dtype:
+    """Counts travel between processes, and a short read's fit one byte each."""
+    return np.min_scalar_type(largest)
+
+
+class Symbols(NamedTuple):
+    """`count` symbols in `data`: uint8 letters, or densely packed uint64 words."""
+
+    data: Array
+    count: int  # type: ignore[assignment]
+
+    @property
+    def is_packed(self) -> bool:
+        return self.data.dtype == np.uint64
+
+
+@dataclass(frozen=True)
+class ShardRange:
+    """The shards from `first` on of a filter of `total`, as four uint64 `words` each."""
+
+    words: Array
+    total: int
+    first: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.words.size // 4
+
+
+class RunFormat(NamedTuple):
+    """How a run of k-mers with one minimizer travels to its owner: see kernels/exchange.cu."""
+
+    longest: int
+    words: int
+    reply_dtype: np.dtype
+
+    @classmethod
+    def of(cls, config: Config) -> "RunFormat":
+        longest = min(config.k - config.m + 1, 31)
+        bits = (longest + config.k - 1) * config.alphabet.symbol_bits + 5
+        return cls(longest, -(-bits // 32), np.dtype(np.uint32 if longest > 15 else np.uint16))
+
+
+class Routes(NamedTuple):
+    """Packed runs grouped by owner: owner i gets the rows `offsets[i]:offsets[i + 1]`."""
+
+    runs: Array
+    positions: Array
+    offsets: np.ndarray
+
+
+class Kernels(Protocol):
+    """The operations for one `Config`. On a GPU they are queued on the current stream."""
+
+    def insert(self, shards: ShardRange, symbols: Symbols, skipped: Array | None) -> Array:
+        """Insert this range's k-mers, and count the valid windows of all ranges (0-d array)."""
+
+    def contains(self, shards: ShardRange, symbols: Symbols, flags: Array) -> None:
+        """Write one byte per window."""
+
+    def probe(self, shards: ShardRange, symbols: Symbols) -> Array:
+        """The four bit planes. Windows of other ranges are misses until their replies come."""
+
+    def tally(self, planes: Array, records: Records, lead: int = 0, trail: int = 0) -> Array:
+        """A row for each of `COUNTS` and a column per record; see `Chunk.margins`."""
+
+    def route(
+        self,
+        symbols: Symbols,
+        skipped: Array | None,
+        bounds: np.ndarray,
+        own: int,
+        allocate: Callable[[int], Array],
+    ) -> Routes:
+        """Pack the runs of every owner but `own` into `allocate(number of runs)`."""
+
+    def serve(self, shards: ShardRange, runs: Array, replies: Array | None) -> int:
+        """Answer packed runs, or with no `replies` insert them. Count those of other ranges."""
+
+    def apply_replies(self, planes: Array, positions: Array, replies: Array) -> None: ...
+
+    def sketch(self, symbols: Symbols) -> Array:
+        """HyperLogLog registers of the distinct k-mers."""
+
+    def mask(self, symbols: Symbols, excluded: Array, low_complexity: bool) -> Array:
+        """The bit plane of windows that `insert` and `route` then skip."""
+
+    def pack(self, letters: Array) -> tuple[Array, int]:
+        """Dense words, and the index of the first invalid symbol (their number if none is)."""
+
+
+class Backend(Protocol):
+    name: str
+    xp: Any  # numpy or cupy
+
+    def free_bytes(self) -> int: ...
+
+    def memory_name(self) -> str:
+        """The same for all processes on a host that draw on the same memory."""
+
+    def lane(self) -> AbstractContextManager[None]:
+        """A stream and staging memory for this thread alone. Its work is complete on exit."""
+
+    def finish_lane(self) -> None:
+        """Wait for the work that this thread has queued."""
+
+    def synchronize(self) -> None:
+        """Wait for the work on all streams, the caller's included."""
+
+    def allocate(self, shard_count: int) -> Array:
+        """Zeroed words, which go back to the system when dropped."""
+
+    def upload(self, array: np.ndarray) -> Array: ...
+
+    def keep(self, array: np.ndarray) -> Array:
+        """Upload outside the staging memory, for an array that outlives the chunk."""
+
+    def download(self, array: Array) -> np.ndarray: ...
+
+    def fill(self, target: Array, read: Callable[[np.ndarray, int], None]) -> None:
+        """Fill a uint8 array in parallel by `read(buffer, offset)`, in whole MiB but the last."""
+
+    def drain(self, source: Array, write: Callable[[np.ndarray, int], None]) -> None:
+        """The reverse of `fill`. `buffer` is a snapshot, even while inserts go on."""
+
+    def unite(self, words: Array, others: Array) -> None:
+        """OR `others` into `words`."""
+
+    def histogram(self, words: Array) -> np.ndarray:
+        """How many shards have 0, 1, ... 256 bits set."""
+
+    def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records: ...
+
+    def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
+        """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""
+
+    def kernels(self, config: Config) -> Kernels: ...

@@ -1,0 +1,78 @@
+"""`Backend` on the CPU: arrays are NumPy's, and nothing is asynchronous."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import psutil
+
+from sbf_dask.backends.cpu import counting
+from sbf_dask.backends.cpu.kernels import CpuKernels
+from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.fastx import parser
+from sbf_dask.fastx.chunk import Chunk, Records
+from sbf_dask.fastx.text import PIECE_BYTES
+from sbf_dask.threads import parallel_map
+
+
+def _pieces(size: int, item_bytes: int = 1) -> list[slice]:
+    step = PIECE_BYTES // item_bytes
+    return [slice(start, start + step) for start in range(0, size, step)]
+
+
+class CpuBackend:
+    name = "cpu"
+    xp = np
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def memory_name(self) -> str:
+        return "host memory"
+
+    def lane(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def synchronize(self) -> None:
+        """Nothing is ever queued."""
+
+    finish_lane = synchronize
+
+    def allocate(self, shard_count: int) -> np.ndarray:
+        # Aligned, so that no shard straddles two cache lines.
+        spare = np.zeros(4 * shard_count + 3, np.uint64)
+        return spare[-spare.ctypes.data % SHARD_BYTES // 8 :][: 4 * shard_count]
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    keep = download = upload
+
+    def fill(self, target: np.ndarray, read: Callable[[np.ndarray, int], None]) -> None:
+        parallel_map(lambda piece: read(target[piece], piece.start), _pieces(len(target)))
+
+    def drain(self, source: np.ndarray, write: Callable[[np.ndarray, int], None]) -> None:
+        parallel_map(lambda piece: write(source[piece].copy(), piece.start), _pieces(len(source)))
+
+    def unite(self, words: np.ndarray, others: np.ndarray) -> None:
+        parallel_map(lambda at: counting.unite(words[at], others[at]), _pieces(len(words), 8))
+
+    def histogram(self, words: np.ndarray) -> np.ndarray:
+        parts = parallel_map(lambda at: counting.histogram(words[at]), _pieces(len(words), 8))
+        return sum(parts, np.zeros(257, np.int64))
+
+    def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
+        return parser.parse_on_host(chunk, symbol_width, with_ids)
+
+    def gather(
+        self,
+        data: np.ndarray,
+        sources: np.ndarray,
+        sizes: np.ndarray,
+        targets: np.ndarray,
+        size: int,
+    ) -> np.ndarray:
+        return parser.gather(data, sources, sizes, targets, size)
+
+    def kernels(self, config: Config) -> CpuKernels:
+        return CpuKernels(config)

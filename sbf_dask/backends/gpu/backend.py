@@ -1,0 +1,173 @@
+"""`Backend` on one GPU: its memory, its streams, and copies through pinned buffers."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.gpu import parser
+from sbf_dask.backends.gpu.kernels import GpuKernels
+from sbf_dask.backends.gpu.program import Program
+from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.errors import ResourceError, size_text
+from sbf_dask.fastx.chunk import Chunk, Records
+from sbf_dask.fastx.text import PIECE_BYTES
+from sbf_dask.staging import LANES
+from sbf_dask.threads import parallel_map
+
+
+def unpooled(size_bytes: int) -> Array:
+    """An allocation of its own: dropping it frees it, and other processes can map it."""
+    try:
+        memory = cupy.cuda.Memory(max(size_bytes, 1))
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise ResourceError(f"cannot take {size_text(size_bytes)} on the GPU: {error}") from None
+    return cupy.ndarray((size_bytes,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+class _Copier(threading.local):
+    """A pool thread's pinned buffer, and its stream on each device."""
+
+    def __init__(self) -> None:
+        self.buffer: np.ndarray | None = None
+        self.streams: dict[int, Any] = {}
+
+    def get(self, device: int) -> tuple[np.ndarray, Any]:
+        if self.buffer is None:
+            pinned = cupy.cuda.alloc_pinned_memory(PIECE_BYTES)
+            self.buffer = np.frombuffer(pinned, np.uint8, PIECE_BYTES)
+        if device not in self.streams:
+            self.streams[device] = cupy.cuda.Stream(non_blocking=True)
+        return self.buffer, self.streams[device]
+
+
+_copier = _Copier()
+
+
+class GpuBackend:
+    name = "gpu"
+    xp = cupy
+
+    def __init__(self, staging_bytes: int | None, threads_per_block: int | None) -> None:
+        self.device = cupy.cuda.Device().id
+        self._staging_bytes = staging_bytes
+        self._threads_per_block = threads_per_block
+        self._kernels: dict[Config, GpuKernels] = {}
+        self._shards = Program("shards.cu")
+        self._lanes: list[tuple[Any, Any]] = []  # every stream and pool made so far
+        self._idle_lanes: list[tuple[Any, Any]] = []
+
+    def free_bytes(self) -> int:
+        return cupy.cuda.Device(self.device).mem_info[0]
+
+    def memory_name(self) -> str:
+        return f"GPU {cupy.cuda.Device(self.device).pci_bus_id}"
+
+    def staging_held_bytes(self) -> int:
+        """Pools only grow, so this is also the most that staging has needed."""
+        return sum(pool.total_bytes() for _, pool in self._lanes)
+
+    @contextmanager
+    def lane(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.device):
+            try:
+                stream, pool = self._idle_lanes.pop()
+            except IndexError:
+                stream, pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
+                pool.set_limit(size=(self._staging_bytes or 0) // LANES)
+                self._lanes.append((stream, pool))
+            try:
+                with stream, cupy.cuda.using_allocator(pool.malloc):
+                    yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise ResourceError(
+                    f"no GPU memory is left for staging ({error}); use a smaller chunk size"
+                ) from None
+            finally:
+                stream.synchronize()
+                self._idle_lanes.append((stream, pool))
+
+    def finish_lane(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def synchronize(self) -> None:
+        cupy.cuda.Device(self.device).synchronize()
+
+    def allocate(self, shard_count: int) -> Array:
+        with self.lane():
+            memory = unpooled(shard_count * SHARD_BYTES)
+            memory.fill(0)
+        return memory.view(np.uint64)
+
+    def upload(self, array: np.ndarray) -> Array:
+        if array.nbytes <= PIECE_BYTES:
+            return cupy.asarray(array)
+        return self._copy_into(cupy.empty(array.nbytes, np.uint8), array)
+
+    def keep(self, array: np.ndarray) -> Array:
+        return self._copy_into(unpooled(array.nbytes), array)
+
+    def _copy_into(self, target: Array, array: np.ndarray) -> Array:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        self.fill(target, lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)]))
+        return target.view(array.dtype).reshape(array.shape)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def fill(self, target: Array, read: Callable[[np.ndarray, int], None]) -> None:
+        def copy(piece: Array, buffer: np.ndarray, stream: Any, offset: int) -> None:
+            read(buffer, offset)
+            piece.set(buffer, stream)
+            stream.synchronize()
+
+        self._in_pieces(target, copy)
+
+    def drain(self, source: Array, write: Callable[[np.ndarray, int], None]) -> None:
+        def copy(piece: Array, buffer: np.ndarray, stream: Any, offset: int) -> None:
+            piece.get(stream, out=buffer)
+            write(buffer, offset)
+
+        self._in_pieces(source, copy)
+
+    def _in_pieces(self, array: Array, copy: Callable[[Array, np.ndarray, Any, int], None]) -> None:
+        def one(offset: int) -> None:
+            with cupy.cuda.Device(self.device):
+                buffer, stream = _copier.get(self.device)
+                piece = array[offset : offset + PIECE_BYTES]
+                copy(piece, buffer[: len(piece)], stream, offset)
+
+        # Kernels queued on this stream may still use the array, or its memory's last tenant.
+        self.finish_lane()
+        parallel_map(one, range(0, len(array), PIECE_BYTES))
+
+    def unite(self, words: Array, others: Array) -> None:
+        self._shards.launch_each("unite", len(words), words, others, len(words))
+
+    def histogram(self, words: Array) -> np.ndarray:
+        counts, shards = cupy.zeros(257, np.uint64), len(words) // 4
+        self._shards.launch_each("count_bits", min(shards, 1 << 19), words, shards, counts)
+        return counts.get().astype(np.int64)
+
+    def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
+        if chunk.size:
+            text = parser.byte_buffer(chunk.size)
+            self.fill(text, chunk.read_into)
+            records = parser.parse_on_device(chunk, text, symbol_width, with_ids)
+            if records is not None:
+                return records
+        from sbf_dask.fastx.parser import parse_on_host  # Numba is slow to import
+
+        return parse_on_host(chunk, symbol_width, with_ids).moved(self.upload)
+
+    def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
+        return parser.gather(data, (sources, sizes, targets), size)
+
+    def kernels(self, config: Config) -> GpuKernels:
+        if config not in self._kernels:
+            self._kernels[config] = GpuKernels(config, self._threads_per_block)
+        return self._kernels[config]

@@ -1,0 +1,146 @@
+"""`Kernels` on the GPU: one launcher per CUDA kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from sbf_dask.backends.base import (
+    COUNTS,
+    SKETCH_INDEX_BITS,
+    TILE,
+    Array,
+    Routes,
+    ShardRange,
+    Symbols,
+    narrowest_dtype,
+    plane_words,
+)
+from sbf_dask.backends.gpu.program import Program
+from sbf_dask.config import Config
+from sbf_dask.errors import UsageError
+from sbf_dask.fastx.chunk import Records
+
+DEFAULT_THREADS = 64
+_CURSOR_STRIPES = 256
+
+
+def _text(symbols: Symbols) -> tuple[Array, int, bool]:
+    return symbols.data, symbols.count, symbols.is_packed
+
+
+def _range(shards: ShardRange) -> tuple[Array, int, int, int]:
+    return shards.words, shards.total, shards.first, shards.count
+
+
+class GpuKernels:
+    def __init__(self, config: Config, threads_per_block: int | None) -> None:
+        self._config = config
+        self._threads = threads_per_block or DEFAULT_THREADS
+        defines = config.kernel_defines()
+        self._filter = Program("filter.cu", **defines)
+        self._exchange = Program("exchange.cu", **defines)
+        self._windows = Program("windows.cu", **defines)
+        self._tally = Program("tally.cu")
+        self._shared_bytes = self._find_shared_bytes()
+
+    def _find_shared_bytes(self) -> int:
+        """Per block. Asking the compiled code waits for the device, so no launch may do it."""
+        answer = cupy.empty(1, np.uint32)
+        self._filter.launch("tile_bytes", 1, 1, answer)
+        per_warp = int(answer.get()[0])
+        most = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"] // per_warp * 32
+        if self._threads > most:
+            raise UsageError(
+                f"threads_per_block is {self._threads}; this GPU's shared memory allows {most}"
+            )
+        return per_warp * self._threads // 32
+
+    def _on_tiles(self, program: Program, kernel: str, symbols: Symbols, *arguments: Any) -> None:
+        blocks = -(-symbols.count // (TILE * self._threads // 32))
+        launch = (kernel, blocks, self._threads, *_text(symbols), *arguments)
+        program.launch(*launch, shared_bytes=self._shared_bytes)
+
+    def insert(self, shards: ShardRange, symbols: Symbols, skipped: Array | None) -> Array:
+        inserted = cupy.zeros((), np.uint64)
+        self._on_tiles(self._filter, "insert", symbols, *_range(shards), skipped, inserted)
+        return inserted
+
+    def contains(self, shards: ShardRange, symbols: Symbols, flags: Array) -> None:
+        self._on_tiles(self._filter, "contains", symbols, *_range(shards), flags)
+
+    def probe(self, shards: ShardRange, symbols: Symbols) -> Array:
+        planes = cupy.empty((4, plane_words(symbols.count)), np.uint32)
+        self._on_tiles(self._filter, "probe", symbols, *_range(shards), planes, planes.shape[1])
+        return planes
+
+    def tally(self, planes: Array, records: Records, lead: int = 0, trail: int = 0) -> Array:
+        table = cupy.empty((len(COUNTS), len(records)), narrowest_dtype(records.longest))
+        if not len(records):
+            return table
+        words = planes.shape[1]
+        measures, counts = cupy.empty((2, (len(COUNTS) - 1) * words), np.uint32)
+        self._tally.launch_each("measure", words, planes, words, self._config.k, measures, counts)
+        self._tally.launch_each(
+            *("tally", len(records), measures, cupy.cumsum(counts, dtype=np.uint32), words),
+            *(records.starts, records.lengths, len(records), lead, trail),
+            *(self._config.alphabet.symbol_width, table, table.itemsize),
+        )
+        return table
+
+    def route(
+        self,
+        symbols: Symbols,
+        skipped: Array | None,
+        bounds: np.ndarray,
+        own: int,
+        allocate: Callable[[int], Array],
+    ) -> Routes:
+        owners = len(bounds) - 1
+        plan = (skipped, cupy.asarray(bounds.astype(np.uint64)), owners, own, _CURSOR_STRIPES)
+        counts = cupy.zeros(1 + owners * _CURSOR_STRIPES, np.uint32)
+        self._on_tiles(self._exchange, "route", symbols, *plan, counts[1:], None, None)
+        cursors = cupy.cumsum(counts, dtype=np.uint32)
+        offsets = cursors.get()[::_CURSOR_STRIPES].astype(np.int64)
+        runs, positions = allocate(int(offsets[-1])), cupy.empty(int(offsets[-1]), np.uint32)
+        if len(runs):
+            self._on_tiles(self._exchange, "route", symbols, *plan, cursors, runs, positions)
+        return Routes(runs, positions, offsets)
+
+    def serve(self, shards: ShardRange, runs: Array, replies: Array | None) -> int:
+        strays = cupy.zeros(1, np.uint32)
+        arguments = (len(runs), runs, len(runs), *_range(shards), strays)
+        if replies is None:
+            self._exchange.launch_each("insert_runs", *arguments)
+        else:
+            self._exchange.launch_each("probe_runs", *arguments, replies)
+        return int(strays.get()[0])
+
+    def apply_replies(self, planes: Array, positions: Array, replies: Array) -> None:
+        count = len(replies)
+        self._exchange.launch_each(
+            "apply_replies", count, replies, positions, count, planes, planes.shape[1]
+        )
+
+    def sketch(self, symbols: Symbols) -> Array:
+        registers = cupy.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
+        threads = plane_words(symbols.count)
+        self._windows.launch_each("sketch", threads, *_text(symbols), registers, SKETCH_INDEX_BITS)
+        return registers
+
+    def mask(self, symbols: Symbols, excluded: Array, low_complexity: bool) -> Array:
+        words = plane_words(symbols.count)
+        skipped = cupy.zeros(words + 1, np.uint32)  # a tile also looks at the window after it
+        self._windows.launch_each(
+            "mask_windows", words, *_text(symbols), excluded, len(excluded), low_complexity, skipped
+        )
+        return skipped
+
+    def pack(self, letters: Array) -> tuple[Array, int]:
+        alphabet = self._config.alphabet
+        count = len(letters) // alphabet.symbol_width
+        words = cupy.empty(-(-count // alphabet.symbols_per_word), np.uint64)
+        first_invalid = cupy.asarray(np.array([count], np.uint64))
+        self._windows.launch_each("pack", len(words), letters, count, words, first_invalid)
+        return words, int(first_invalid.get()[0])

@@ -1,0 +1,50 @@
+"""How much memory a device keeps free for chunks in flight, and the chunk sizes that follow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sbf_dask.config import whole_number
+from sbf_dask.fastx.chunk import MAX_CHUNK_BYTES
+
+LANES = 4  # chunks that one device works on at once
+MIN_CHUNK_BYTES = 1 << 10
+
+_BYTES_PER_INPUT_BYTE = 6  # text, letters, line and record tables, bit planes, packed runs
+_CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very short records
+_CHUNK_BYTES = {"gpu": 128 << 20, "cpu": 16 << 20}
+_LEAST_DEFAULT_CHUNK_BYTES = 2 << 20
+_STREAM_CHUNK_BYTES = 32 << 20  # these wait in host memory
+
+
+@dataclass(frozen=True)
+class Staging:
+    """A user's choices: input bytes per task, and a cap on each device's staging memory."""
+
+    chunk_size: int | None = None
+    cap_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.chunk_size is not None:
+            whole_number("chunk_size", self.chunk_size, MIN_CHUNK_BYTES, 1 << 62, " bytes")
+        if self.cap_bytes is not None:
+            whole_number("staging_bytes", self.cap_bytes, 1 << 20, 1 << 62)
+
+    def chunk_bytes(self, backend: str) -> int:
+        size = min(self.chunk_size or _CHUNK_BYTES[backend], MAX_CHUNK_BYTES)
+        if self.cap_bytes is None:
+            return size
+        return min(size, self.cap_bytes // (LANES * _CAPPED_BYTES_PER_INPUT_BYTE))
+
+    def stream_chunk_bytes(self, backend: str) -> int:
+        return min(self.chunk_bytes(backend), self.chunk_size or _STREAM_CHUNK_BYTES)
+
+    def choices(self, backend: str) -> Iterator["Staging"]:
+        """Itself, then smaller chunks for a filter that leaves little room, unless a user chose."""
+        yield self
+        size = self.chunk_bytes(backend)
+        while self == Staging() and (size := size // 2) >= _LEAST_DEFAULT_CHUNK_BYTES:
+            yield Staging(size)
+
+    def reserve_bytes(self, backend: str) -> int:
+        """What a filter must leave free."""
+        return self.cap_bytes or LANES * _BYTES_PER_INPUT_BYTE * self.chunk_bytes(backend)

@@ -1,0 +1,51 @@
+"""The process's one pool for work that releases the GIL: reading, compressing, CPU kernels."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def core_count() -> int:
+    """SBF_DASK_THREADS, which shares a host among workers, or else the cores we may run on."""
+    return int(os.environ.get("SBF_DASK_THREADS") or len(os.sched_getaffinity(0)))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count(), thread_name_prefix="sbf-dask")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """Map in order on the pool, with at most `ahead` calls under way; none outlives the iterator.
+
+    `function` must not use the pool itself: it could wait for a thread that waits for it.
+    """
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(_pool().submit(function, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait([future for future in pending if not future.cancel()])
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """All results of `map_ahead`. A single item runs on the calling thread."""
+    items = list(items)
+    if len(items) == 1:
+        return [function(items[0])]
+    return list(map_ahead(function, items, len(items)))
