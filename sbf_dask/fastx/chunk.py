@@ -1,0 +1,108 @@
+"""A chunk of FASTA or FASTQ that can be parsed alone, and what parsing gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from sbf_dask.errors import InputError, ParseError
+from sbf_dask.fastx.text import Text
+
+Format = Literal["fasta", "fastq"]
+
+MAX_TITLE_BYTES = 1 << 20
+MAX_READ_LETTERS = 1 << 26  # of a FASTQ record; a FASTA record has no limit
+MAX_CHUNK_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole records, except that a FASTA record may go on from one chunk to the next.
+
+    A chunk that continues a record has a `context`: the record's last letters before it. Parsers
+    see those as the start of an untitled record, so they need not know about cuts.
+    """
+
+    file: str
+    format: Format
+    text: Text
+    context: bytes | None = None
+    is_open: bool = False  # the next chunk continues this one's last record
+    is_first: bool = True
+    is_last: bool = True
+    input_bytes: int = 0  # how much of the file, as stored, it stands for
+
+    @property
+    def prefix(self) -> bytes:
+        return b"" if self.context is None else b">\n" + self.context + b"\n"
+
+    @property
+    def size(self) -> int:
+        return len(self.prefix) + self.text.size
+
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        """Fill `buffer` from `offset` of the prefix and the text."""
+        prefix = self.prefix
+        head = np.frombuffer(prefix[offset : offset + len(buffer)], np.uint8)
+        buffer[: len(head)] = head
+        self.text.read_into(buffer[len(head) :], max(offset - len(prefix), 0))
+
+    def read(self) -> np.ndarray:
+        """The prefix and the text in host memory, which may be shared: do not write to it."""
+        text = self.text.read()
+        return np.concatenate([np.frombuffer(self.prefix, np.uint8), text]) if self.prefix else text
+
+    def margins(self, k: int, symbol_width: int) -> tuple[int, int]:
+        """Positions at the start and the end that the neighbouring chunks count.
+
+        A chunk counts the windows that end in its own text. The k - 1 windows before them are
+        there as well, because coverage and evidence look back that far.
+        """
+        lead = max(len(self.context or b"") // symbol_width - (k - 1), 0)
+        return lead, k - 1 if self.is_open else 0
+
+
+@dataclass(frozen=True)
+class Records:
+    """A chunk's sequences in one buffer. Arrays are the back end's, and int64 but for the bytes."""
+
+    letters: Any  # each record is followed by one invalid symbol
+    starts: Any  # in symbols, with one more item for the end
+    lengths: Any  # in letters
+    symbols: int
+    longest: int
+    offsets: Any = None  # where each record's text starts in the chunk
+    line_feeds: int = 0
+    ids: tuple[Any, Any] | None = None  # their bytes, and offsets with one more for the end
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def moved(self, move: Callable[[Any], Any]) -> "Records":
+        """The same, with every array passed through `move`."""
+        arrays = {name: getattr(self, name) for name in ("letters", "starts", "lengths", "offsets")}
+        return replace(
+            self,
+            ids=self.ids and (move(self.ids[0]), move(self.ids[1])),
+            **{name: move(array) for name, array in arrays.items() if array is not None},
+        )
+
+
+class ChunkError(InputError):
+    """A `ParseError` whose place still counts from the chunk: records and lines before it there.
+
+    `record` is -1 in a record that an earlier chunk began.
+    """
+
+    def __init__(self, file: str, record: int, line: int, problem: str) -> None:
+        super().__init__(file, record, line, problem)
+        self.file = file
+        self.record = record
+        self.line = line
+        self.problem = problem
+
+    def placed(self, records: int, line_feeds: int) -> ParseError:
+        """Given the records begun, and the line feeds passed, before the chunk."""
+        place = (records + self.record + 1, line_feeds + self.line + 1)
+        return ParseError(self.file, *place, self.problem)

@@ -1,0 +1,179 @@
+"""Where to cut an input into chunks. It looks only near each cut, and leaves checks to parsers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sbf_dask.errors import InputError, size_text
+from sbf_dask.fastx.chunk import MAX_CHUNK_BYTES, MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
+from sbf_dask.fastx.sniffing import sniff
+from sbf_dask.fastx.windows import Window
+
+_WHITE_SPACE = b" \t\n\v\f\r"
+_FIRST_LOOK_BYTES = 4096
+_PROOF_RECORDS = 3  # this many four-line records in a row show where FASTQ records start
+_PLAIN_SEQUENCE = re.compile(rb"[A-Za-z.*-]*")
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How to cut. Cuts depend on this and the content alone, so they can be found again."""
+
+    chunk_bytes: int  # of an input that tasks read for themselves
+    stream_chunk_bytes: int
+    k: int | None = None  # None keeps every record whole
+    symbol_width: int = 1
+    streams: int = 1  # inputs being decompressed at once on this host
+
+
+def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) -> Iterator[Chunk]:
+    """The input's chunks in order: always at least one, and only the last one `is_last`."""
+    kind, start, first_record = sniff(name, window)
+    cutter = (_FastqCutter if kind == "fastq" else _FastaCutter)(name, window, cutting)
+    context, stored, is_first = None, 0, True
+    while True:
+        target = max(start, first_record) + chunk_bytes
+        stop = cutter.cut(start, target) if len(window.view(target, target + 1)) else target
+        following = window.view(stop, stop + 1).tobytes()
+        is_open = kind == "fasta" and following not in (b"", b">")
+        next_context = cutter.context(start, stop, context) if is_open else None
+        text = window.take(start, stop)
+        before, stored = stored, window.stored_position()
+        yield Chunk(name, kind, text, context, is_open, is_first, not following, stored - before)
+        if not following:
+            return
+        start, context, is_first = stop, next_context, False
+
+
+class _Cutter:
+    def __init__(self, name: str, window: Window, cutting: Cutting) -> None:
+        self.name = name
+        self.window = window
+        self.cutting = cutting
+
+    def peek(self, start: int, stop: int) -> bytes:
+        return self.window.view(start, stop).tobytes()
+
+    def find(self, needle: bytes, start: int, limit: int) -> int | None:
+        """Where `needle` next starts, or the input ends; None if neither is before `limit`."""
+        span = _FIRST_LOOK_BYTES
+        while start < limit:
+            seen = self.peek(start, start + span + len(needle))
+            if needle in seen:
+                return start + seen.index(needle)
+            if len(seen) < span + len(needle):
+                return start + len(seen)
+            start, span = start + span, min(2 * span, 1 << 26)
+        return None
+
+    def cut(self, start: int, target: int) -> int:
+        """Where the chunk that begins at `start` stops: near `target`, which is in the input."""
+        raise NotImplementedError
+
+    def context(self, start: int, stop: int, earlier: bytes | None) -> bytes:
+        raise NotImplementedError
+
+
+class _FastaCutter(_Cutter):
+    """Never cuts inside a title, so no line start need be sought further back than a chunk."""
+
+    def cut(self, start: int, target: int) -> int:
+        if self.cutting.k is None:
+            found = self.find(b"\n>", target - 1, target + MAX_CHUNK_BYTES)
+            if found is None:
+                raise InputError(
+                    f"{self.name}: the record at byte {target} is over "
+                    f"{size_text(MAX_CHUNK_BYTES)}, and this operation needs each record whole"
+                )
+            return found + 1
+        line = self._line_start(start, target)
+        if line is not None and line > start:
+            return line
+        if line is not None and self.peek(line, line + 1) == b">":
+            limit = line + MAX_TITLE_BYTES + 2
+            return (self.find(b"\n", target, limit) or limit) + 1
+        # A '>' within a line is an error, and must not become the next chunk's first title.
+        return target + (self.peek(target, target + 1) == b">")
+
+    def context(self, start: int, stop: int, earlier: bytes | None) -> bytes:
+        """The record's last 2k - 2 symbols before `stop`, and the letters of a partial one."""
+        assert self.cutting.k is not None
+        width = self.cutting.symbol_width
+        wanted = (2 * self.cutting.k - 2) * width
+        span = _FIRST_LOOK_BYTES if width == 1 else stop  # a frame counts from the record's start
+        while True:
+            first = max(start, stop - span)
+            line = self._line_start(start, first)
+            first = first if line is None else line
+            _, title, rest = (b"\n" + self.peek(first, stop)).rpartition(b"\n>")
+            letters = (rest.partition(b"\n")[2] if title else rest).translate(None, _WHITE_SPACE)
+            if not title and first == start:
+                letters = (earlier or b"") + letters
+            if title or first == start or len(letters) >= wanted:
+                return letters[max(len(letters) - wanted - len(letters) % width, 0) :]
+            span *= 4
+
+    def _line_start(self, start: int, position: int) -> int | None:
+        """None if the line at `position` is already too long to be a title."""
+        for span in (_FIRST_LOOK_BYTES, MAX_TITLE_BYTES + 2):
+            first = max(start, position - span)
+            found = self.peek(first, position).rfind(b"\n")
+            if found >= 0 or first == start:
+                return first + found + 1
+        return None
+
+
+class _FastqCutter(_Cutter):
+    """Quality lines can start with '@', so a record's start shows only in the lines after it.
+
+    Where those are not plain four-line records, the parser finds the cut from the chunk's start.
+    """
+
+    def cut(self, start: int, target: int) -> int:
+        looks_regular = self._find_record(start) == start
+        found = self._find_record(target - 1, skip_line=True) if looks_regular else None
+        return self._parse_to(start, target) if found is None else found
+
+    def _find_record(self, position: int, skip_line: bool = False) -> int | None:
+        """The first provable record start in the four lines from `position`."""
+        needed = skip_line + 3 + 4 * _PROOF_RECORDS
+        span = _FIRST_LOOK_BYTES
+        while (seen := self.peek(position, position + span)).count(b"\n") < needed:
+            if len(seen) < span:  # at the end of the input, the rest joins this chunk
+                return position + len(seen) if skip_line else position
+            if span > MAX_READ_LETTERS // 4:
+                return None
+            span *= 4
+        lines = seen.split(b"\n", needed)[:needed]
+        for first in range(skip_line, skip_line + 4):
+            records = range(first, first + 4 * _PROOF_RECORDS, 4)
+            if all(_is_plain_record(*lines[at : at + 4]) for at in records):
+                return position + sum(len(line) + 1 for line in lines[:first])
+        return None
+
+    def _parse_to(self, start: int, target: int) -> int:
+        from sbf_dask.fastx.parser import scan_records  # Numba is slow to import
+
+        stop = target
+        while True:
+            text = self.window.view(start, stop)
+            if len(text) < stop - start:
+                return stop
+            scan = scan_records(text, "fastq", is_final=False)
+            if scan.problem:
+                return stop  # the chunk's task meets the same problem, and knows its place
+            if scan.count:
+                return start + scan.size
+            if stop - start > MAX_CHUNK_BYTES:
+                return stop
+            stop += stop - start
+
+
+def _is_plain_record(title: bytes, sequence: bytes, plus: bytes, quality: bytes) -> bool:
+    title, sequence, plus, quality = (s.rstrip(b"\r") for s in (title, sequence, plus, quality))
+    return (
+        title.startswith(b"@")
+        and plus in (b"+", b"+" + title[1:])
+        and len(sequence) == len(quality)
+        and _PLAIN_SEQUENCE.fullmatch(sequence) is not None
+    )

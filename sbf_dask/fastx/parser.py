@@ -1,0 +1,239 @@
+"""The host parser. It reads all that we accept, wrapped FASTQ too, and words every parse error.
+
+White space within sequence lines, at the ends of lines and between records is ignored. Quality
+values and the text after '+' are not looked at.
+"""
+
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit, types
+
+from sbf_dask.alphabet import RESERVED_LETTERS
+from sbf_dask.fastx.chunk import (
+    MAX_READ_LETTERS,
+    MAX_TITLE_BYTES,
+    Chunk,
+    ChunkError,
+    Format,
+    Records,
+)
+from sbf_dask.fastx.sniffing import quoted
+
+# Columns of `Scan.rows`: offsets in the text, then the number of letters.
+OFFSET, ID_START, ID_STOP, TITLE_STOP, LENGTH = range(5)
+
+_PLUS, _AT, _GREATER, _CARRIAGE_RETURN = b"+@>\r"
+_IS_LETTER = np.array([32 < b < 127 and chr(b) not in RESERVED_LETTERS for b in range(256)])
+_memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.int32, types.uintp))
+
+
+class Problem(IntEnum):
+    NONE = 0
+    NO_TITLE = 1
+    LONG_TITLE = 2
+    LONG_READ = 3
+    BAD_LETTER = 4
+    NO_PLUS = 5
+    QUALITY_LENGTH = 6
+    UNFINISHED = 7
+
+
+class Scan(NamedTuple):
+    rows: np.ndarray  # one per whole record
+    size: int  # the bytes that those take; with a problem, where it is
+    line_feeds: int  # in those bytes
+    problem: Problem
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.rows)
+
+
+@njit(inline="always")
+def _is_space(byte: int) -> bool:
+    return byte == 32 or 9 <= byte <= 13
+
+
+@njit(inline="always")
+def _line(text: np.ndarray, start: int) -> tuple[int, int]:
+    """Where the line stops without its trailing white space, and where its line feed is."""
+    base = np.int64(text.ctypes.data)
+    found = np.int64(_memchr(np.uintp(base + start), np.int32(10), np.uintp(len(text) - start)))
+    end = int(found - base) if found else len(text)
+    stop = end
+    while stop > start and _is_space(text[stop - 1]):
+        stop -= 1
+    return stop, end
+
+
+@njit(inline="always")
+def _add_letters(
+    text: np.ndarray, start: int, stop: int, letters: np.ndarray, at: int
+) -> tuple[int, int]:
+    """Copy a sequence line to `letters[at:]`, if kept. Give its letters and a bad byte's offset."""
+    first, size, target = np.uint64(start), np.uint64(stop - start), np.uint64(at)
+    odd = np.uint8(0)
+    for i in range(size):  # unsigned indices and no branch, so that these two loops vectorise
+        odd |= np.uint8(np.uint8(text[first + i] - 65) > 61)
+    if not odd:
+        if len(letters):
+            for i in range(size):
+                letters[target + i] = text[first + i]
+        return stop - start, -1
+    count = 0
+    for position in range(start, stop):
+        if _IS_LETTER[text[position]]:
+            if len(letters):
+                letters[at + count] = text[position]
+            count += 1
+        elif not _is_space(text[position]):
+            return count, position
+    return count, -1
+
+
+@njit(nogil=True, cache=True)
+def _scan(
+    text: np.ndarray, is_fastq: bool, is_final: bool, width: int, letters: np.ndarray
+) -> tuple[np.ndarray, int, int, int]:
+    size = len(text)
+    rows = np.empty((size // 256 + 16, 5), np.int64)
+    count = position = lines = written = 0
+    while position < size:
+        record, record_lines = position, lines
+        stop, end = _line(text, position)
+        if stop == position and (end < size or is_final):
+            position, lines = end + 1, lines + (end < size)
+            continue
+        if stop > position and text[position] != (_AT if is_fastq else _GREATER):
+            return rows[:count], position, lines, Problem.NO_TITLE.value
+        if end - position - (text[end - 1] == _CARRIAGE_RETURN) > MAX_TITLE_BYTES:
+            return rows[:count], position, lines, Problem.LONG_TITLE.value
+        id_start = position + 1
+        while id_start < stop and _is_space(text[id_start]):
+            id_start += 1
+        id_stop, title_stop = id_start, stop
+        while id_stop < stop and not _is_space(text[id_stop]):
+            id_stop += 1
+        position, lines = end + 1, lines + (end < size)
+
+        length = 0
+        while position < size and text[position] != (_PLUS if is_fastq else _GREATER):
+            if is_fastq and text[position] == _AT:
+                return rows[:count], position, lines, Problem.NO_PLUS.value
+            stop, end = _line(text, position)
+            added, bad = _add_letters(text, position, stop, letters, written + length)
+            length += added
+            if bad >= 0:
+                return rows[:count], bad, lines, Problem.BAD_LETTER.value
+            if is_fastq and length > MAX_READ_LETTERS:
+                return rows[:count], position, lines, Problem.LONG_READ.value
+            position, lines = end + 1, lines + (end < size)
+
+        is_whole = position < size or (is_final and not is_fastq)
+        if is_fastq and is_whole:
+            end = _line(text, position)[1]
+            if end - position - (text[end - 1] == _CARRIAGE_RETURN) > MAX_TITLE_BYTES:
+                return rows[:count], position, lines, Problem.LONG_TITLE.value
+            position, lines = end + 1, lines + (end < size)
+            quality_start, quality_lines, quality = position, lines, 0
+            while position < size and (quality < length or position == quality_start):
+                stop, end = _line(text, position)
+                if length == 0 and text[position] == _AT:  # its empty quality line is left out
+                    break
+                quality += stop - position
+                position, lines = end + 1, lines + (end < size)
+            if quality > length:
+                return rows[:count], quality_start, quality_lines, Problem.QUALITY_LENGTH.value
+            is_whole = quality == length and (is_final or position < size + (length > 0))
+        if not is_whole:
+            problem = Problem.UNFINISHED.value if is_final else Problem.NONE.value
+            return rows[:count], record, record_lines, problem
+
+        if count == len(rows):
+            rows = np.concatenate((rows, rows))
+        rows[count, OFFSET], rows[count, LENGTH] = record, length
+        rows[count, ID_START], rows[count, ID_STOP] = id_start, id_stop
+        rows[count, TITLE_STOP] = max(title_stop, id_start)
+        count += 1
+        padded = (length // width + 1) * width
+        if len(letters):
+            letters[written + length : written + padded] = 0
+        written += padded
+    return rows[:count], size, lines, Problem.NONE.value
+
+
+def scan_records(text: np.ndarray, kind: Format, is_final: bool) -> Scan:
+    """Find and check the records from the start of `text`, up to a problem.
+
+    Unless `is_final`, more may follow, and a record that might go on is left out.
+    """
+    rows, size, lines, problem = _scan(text, kind == "fastq", is_final, 1, np.empty(0, np.uint8))
+    return Scan(rows, size, lines, Problem(problem))
+
+
+def describe(scan: Scan, text: np.ndarray, kind: Format) -> str:
+    """A scan's problem, in words."""
+    found = quoted(text[scan.size : scan.size + 64].tobytes())
+    marker = "@" if kind == "fastq" else ">"
+    return {
+        Problem.NO_TITLE: f"expected a title that starts with '{marker}', found {found}",
+        Problem.LONG_TITLE: f"the title is over the limit of {MAX_TITLE_BYTES} bytes",
+        Problem.LONG_READ: f"the read is over the limit of {MAX_READ_LETTERS} letters; "
+        "a FASTA record has no limit",
+        Problem.BAD_LETTER: f"expected sequence letters, found {found}; "
+        "remove comments, and check that joined files each end in a line feed",
+        Problem.NO_PLUS: f"expected a '+' line after the sequence, found {found}",
+        Problem.QUALITY_LENGTH: "the quality is not as long as the sequence",
+        Problem.UNFINISHED: f"the record {found} lacks its '+' line or some of its quality; "
+        "is the file truncated?",
+    }[scan.problem]
+
+
+def parse_chunk(chunk: Chunk, text: np.ndarray, symbol_width: int) -> tuple[Records, np.ndarray]:
+    """The records in `text`, which is `chunk.read()`, and their `Scan.rows`."""
+    # A record's title line pays for one letter of its separator; wider symbols need more.
+    letters = np.empty(len(text) * (1 + symbol_width // 2) + symbol_width, np.uint8)
+    rows, size, lines, problem = _scan(text, chunk.format == "fastq", True, symbol_width, letters)
+    lines -= chunk.prefix.count(b"\n")
+    if problem:
+        words = describe(Scan(rows, size, lines, Problem(problem)), text, chunk.format)
+        raise ChunkError(chunk.file, len(rows) - bool(chunk.prefix), lines, words)
+    lengths = np.ascontiguousarray(rows[:, LENGTH])
+    starts = np.concatenate([[0], np.cumsum(lengths // symbol_width + 1)])
+    symbols = int(starts[-1])
+    records = Records(
+        letters=letters[: symbols * symbol_width],
+        starts=starts,
+        lengths=lengths,
+        symbols=symbols,
+        longest=int(lengths.max(initial=0)),
+        offsets=np.ascontiguousarray(rows[:, OFFSET]),
+        line_feeds=lines,
+    )
+    return records, rows
+
+
+@njit(nogil=True, cache=True)
+def gather(
+    data: np.ndarray, sources: np.ndarray, sizes: np.ndarray, targets: np.ndarray, size: int
+) -> np.ndarray:
+    """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""
+    gathered = np.zeros(size, np.uint8)
+    for segment in range(len(sources)):
+        source, target = np.uint64(sources[segment]), np.uint64(targets[segment])
+        for i in range(np.uint64(sizes[segment])):
+            gathered[target + i] = data[source + i]
+    return gathered
+
+
+def parse_on_host(chunk: Chunk, symbol_width: int, with_ids: bool) -> Records:
+    text = chunk.read()
+    records, rows = parse_chunk(chunk, text, symbol_width)
+    if not with_ids:
+        return records
+    sources, sizes = rows[:, ID_START].copy(), rows[:, ID_STOP] - rows[:, ID_START]
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    return replace(records, ids=(gather(text, sources, sizes, offsets, offsets[-1]), offsets))

@@ -1,0 +1,180 @@
+"""Stretches of decompressed bytes that any process can read: in memory, in a file, in BGZF."""
+
+import io
+import os
+import struct
+from abc import ABC, abstractmethod
+from array import array
+from dataclasses import dataclass
+
+import numpy as np
+from isal import isal_zlib
+
+from sbf_dask.errors import InputError, reading
+from sbf_dask.threads import parallel_map
+
+PIECE_BYTES = 8 << 20  # what one thread reads at a time
+
+# The fixed start of a BGZF block, then the block's size less one.
+_BGZF_HEADER = struct.Struct("<4s6x6sH")
+_BGZF_SIGNATURE = (b"\x1f\x8b\x08\x04", b"\x06\x00BC\x02\x00")
+_BGZF_BLOCK_LIMIT = 1 << 16
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A regular file as it was when a job began. Reading it again must give the same bytes."""
+
+    name: str
+    path: str
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "StoredFile":
+        with reading(path):
+            status = os.stat(path)
+        return cls(os.fspath(path), os.path.realpath(path), status.st_size, status.st_mtime_ns)
+
+    def open(self) -> io.FileIO:
+        with reading(self.name):
+            file = io.FileIO(self.path)
+            status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+            file.close()
+            raise self._changed()
+        return file
+
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        with self.open() as file, reading(self.name):
+            while len(buffer):
+                size = os.preadv(file.fileno(), [buffer.data], offset)
+                if not size:
+                    raise self._changed()
+                buffer, offset = buffer[size:], offset + size
+
+    def _changed(self) -> InputError:
+        return InputError(f"{self.name}: the file changed while it was in use; run the job again")
+
+
+class Text(ABC):
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        """Fill the whole of `buffer`, on the calling thread."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> "Text": ...
+
+    def read(self) -> np.ndarray:
+        whole = np.empty(self.size, np.uint8)
+        parallel_map(
+            lambda at: self.read_into(whole[at : at + PIECE_BYTES], at),
+            range(0, self.size, PIECE_BYTES),
+        )
+        return whole
+
+
+@dataclass(frozen=True)
+class MemoryText(Text):
+    data: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        buffer[:] = self.data[offset : offset + len(buffer)]
+
+    def slice(self, start: int, stop: int) -> Text:
+        return MemoryText(self.data[start:stop])
+
+    def read(self) -> np.ndarray:
+        return self.data
+
+
+@dataclass(frozen=True)
+class FileText(Text):
+    file: StoredFile
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        self.file.read_into(buffer, self.start + offset)
+
+    def slice(self, start: int, stop: int) -> Text:
+        return FileText(self.file, self.start + start, self.start + stop)
+
+
+@dataclass(frozen=True)
+class BgzfText(Text):
+    """Bytes `start:stop` of the decompressed file.
+
+    Block i is `stored[i]:stored[i + 1]` in the file and `plain[i]:plain[i + 1]` decompressed.
+    """
+
+    file: StoredFile
+    stored: np.ndarray
+    plain: np.ndarray
+    start: int
+    stop: int
+
+    @classmethod
+    def index(cls, file: StoredFile) -> "BgzfText | None":
+        """None unless the file is BGZF blocks from end to end. Empty blocks may be anywhere."""
+        stored, plain = array("q", [0]), array("q", [0])
+        with file.open() as raw, reading(file.name):
+            descriptor = raw.fileno()
+            header = os.pread(descriptor, _BGZF_HEADER.size, 0)
+            while len(header) == _BGZF_HEADER.size:
+                *signature, size = _BGZF_HEADER.unpack(header)
+                stop = stored[-1] + size + 1
+                if tuple(signature) != _BGZF_SIGNATURE or size < 27:
+                    return None
+                seam = os.pread(descriptor, 4 + _BGZF_HEADER.size, stop - 4)
+                plain_size, header = int.from_bytes(seam[:4], "little"), seam[4:]
+                # No chunk would ever check a block that claims to be empty.
+                if plain_size > _BGZF_BLOCK_LIMIT or (plain_size == 0 and size != 27):
+                    return None
+                stored.append(stop)
+                plain.append(plain[-1] + plain_size)
+        if stored[-1] != file.size:
+            return None
+        return cls(file, np.array(stored), np.array(plain), 0, plain[-1])
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        part = self.slice(offset, offset + len(buffer))
+        stored, plain = (part.stored - part.stored[0]).tolist(), (part.plain - part.start).tolist()
+        blocks = np.empty(stored[-1], np.uint8)
+        self.file.read_into(blocks, int(part.stored[0]))
+        for i in range(len(stored) - 1):
+            try:
+                block = isal_zlib.decompress(
+                    blocks[stored[i] : stored[i + 1]].data, wbits=31, bufsize=_BGZF_BLOCK_LIMIT + 1
+                )
+                if len(block) != plain[i + 1] - plain[i]:
+                    raise isal_zlib.error("it has the wrong length")
+            except isal_zlib.error as error:
+                raise InputError(
+                    f"{self.file.name}: the BGZF block at byte {part.stored[i]} is damaged "
+                    f"({error}); get a fresh copy of the file"
+                ) from None
+            wanted = memoryview(block)[max(-plain[i], 0) : len(buffer) - plain[i]]
+            buffer.data[max(plain[i], 0) : max(plain[i], 0) + len(wanted)] = wanted
+
+    def slice(self, start: int, stop: int) -> "BgzfText":
+        start, stop = self.start + start, self.start + stop
+        first = int(np.searchsorted(self.plain, start, "right")) - 1
+        blocks = slice(first, max(int(np.searchsorted(self.plain, stop)), first) + 1)
+        return BgzfText(self.file, self.stored[blocks], self.plain[blocks], start, stop)
