@@ -1,3 +1,58 @@
-"""A Dask-distributed, multi-GPU Super Bloom filter for genomic k-mers."""
+"""A Dask-distributed, multi-GPU Super Bloom filter for genomic k-mers.
+
+The names below are the whole public interface; modules are not part of it. Each is imported at
+first use, so that single-device programs never load Dask.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "1.0.0"
+
+if TYPE_CHECKING:
+    from sbf_dask.alphabet import Alphabet as Alphabet
+    from sbf_dask.batches import RecordCounts as RecordCounts
+    from sbf_dask.calling import Call as Call
+    from sbf_dask.cluster.filter import DistributedFilter as DistributedFilter
+    from sbf_dask.config import Config as Config
+    from sbf_dask.errors import InputError as InputError
+    from sbf_dask.errors import ParseError as ParseError
+    from sbf_dask.errors import ResourceError as ResourceError
+    from sbf_dask.errors import SbfError as SbfError
+    from sbf_dask.errors import UsageError as UsageError
+    from sbf_dask.errors import WorkerLostError as WorkerLostError
+    from sbf_dask.filter import DeviceView as DeviceView
+    from sbf_dask.filter import Filter as Filter
+    from sbf_dask.packing import Packed as Packed
+    from sbf_dask.packing import pack as pack
+    from sbf_dask.reports import InsertSummary as InsertSummary
+    from sbf_dask.reports import QuerySummary as QuerySummary
+    from sbf_dask.reports import RecordHits as RecordHits
+
+_NAMES = {
+    "alphabet": ["Alphabet"],
+    "batches": ["RecordCounts"],
+    "calling": ["Call"],
+    "cluster.filter": ["DistributedFilter"],
+    "config": ["Config"],
+    "errors": [
+        *("SbfError", "InputError", "ParseError"),
+        *("UsageError", "ResourceError", "WorkerLostError"),
+    ],
+    "filter": ["Filter", "DeviceView"],
+    "packing": ["pack", "Packed"],
+    "reports": ["InsertSummary", "QuerySummary", "RecordHits"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -33,7 +33,9 @@ class Alphabet:
             )
         object.__setattr__(self, "letters", letters.upper())
         if len(letters) < 2 or len(set(self.letters)) != len(letters):
-            raise UsageError(f"letters is {letters!r}; use two or more, each once (case is ignored)")
+            raise UsageError(
+                f"letters is {letters!r}; use two or more, each once (case is ignored)"
+            )
         width = self.symbol_width
         if type(width) is not int or not 1 <= width <= 16 or self.symbol_bits > MAX_SYMBOL_BITS:
             raise UsageError(

@@ -1,0 +1,132 @@
+"""Sequences and batches of records in memory: as inputs in slices, and the jobs that take them."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbf_dask.backends.base import Array, Symbols
+from sbf_dask.config import Config
+from sbf_dask.fastx.chunk import Records
+from sbf_dask.fastx.chunker import Cutting
+from sbf_dask.fastx.inputs import Access
+from sbf_dask.jobs import count_records, hit_flags, symbols_of
+from sbf_dask.running.run import Context, Extent
+
+Gather = Callable[[Array, Array, Array, Array, int], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class RecordCounts:
+    """A report's columns for a batch of records: int64 arrays, where the batch was."""
+
+    length: Array
+    kmers: Array
+    hits: Array
+    covered: Array
+    hit_shards: Array
+    sparse_hits: Array
+
+
+class Answer(NamedTuple):
+    value: Any
+    extent: Extent = Extent()
+
+
+@dataclass(frozen=True)
+class SequenceInput:
+    """Slices that overlap by k - 1 symbols, so that each window is in exactly one."""
+
+    symbols: Symbols
+    config: Config
+    access = Access.MEMORY
+    files = ()
+
+    @property
+    def size_bytes(self) -> int:
+        return self.symbols.data.nbytes
+
+    def chunks(self, cutting: Cutting) -> Generator[Symbols, None, None]:
+        alphabet, (data, count) = self.config.alphabet, self.symbols
+        per_item = alphabet.symbols_per_word if self.symbols.is_packed else 1
+        items = 1 if self.symbols.is_packed else alphabet.symbol_width
+        step = cutting.stream_chunk_bytes // items // per_item * per_item
+        for start in range(0, count - self.config.k + 1, step):
+            stop = min(start + step + self.config.k - 1, count)
+            part = data[start // per_item * items : -(-stop // per_item) * items]
+            yield Symbols(part, stop - start)
+
+
+def slice_ranges(ranges: np.ndarray, size_bytes: int) -> Iterator[np.ndarray]:
+    """Whole records, about `size_bytes` at a time. A record's tables count as 32 bytes."""
+    ends = np.cumsum(ranges[:, 1] - ranges[:, 0] + 32)
+    start = 0
+    while start < len(ranges):
+        before = ends[start - 1] if start else 0
+        stop = max(int(np.searchsorted(ends, before + size_bytes, "right")), start + 1)
+        yield ranges[start:stop]
+        start = stop
+
+
+def join_records(
+    letters: Array, ranges: np.ndarray, width: int, gather: Gather, move: Callable[[Any], Array]
+) -> Records:
+    """Lay records end to end with an invalid symbol after each. `move` uploads the tables."""
+    lengths = ranges[:, 1] - ranges[:, 0]
+    starts = np.concatenate([[0], np.cumsum(lengths // width + 1)])
+    symbols, longest, sizes = int(starts[-1]), int(lengths.max(initial=0)), move(lengths)
+    joined = gather(
+        letters, move(ranges[:, 0].copy()), sizes, move(starts * width), symbols * width
+    )
+    return Records(joined, move(starts), sizes, symbols, longest)
+
+
+def window_offsets(ranges: np.ndarray, config: Config) -> np.ndarray:
+    """Where each record's flags start among all, and where they end."""
+    symbols = (ranges[:, 1] - ranges[:, 0]) // config.alphabet.symbol_width
+    return np.concatenate([[0], np.cumsum(np.maximum(symbols - config.k + 1, 0))])
+
+
+@dataclass(frozen=True)
+class RecordsInput:
+    letters: np.ndarray
+    ranges: np.ndarray
+    symbol_width: int
+    access = Access.MEMORY
+    files = ()
+
+    @property
+    def size_bytes(self) -> int:
+        return self.letters.nbytes + self.ranges.nbytes
+
+    def chunks(self, cutting: Cutting) -> Generator[Records, None, None]:
+        from sbf_dask.fastx.parser import gather  # Numba is slow to import
+
+        for part in slice_ranges(self.ranges, cutting.stream_chunk_bytes):
+            yield join_records(self.letters, part, self.symbol_width, gather, np.asarray)
+
+
+def _uploaded(context: Context, batch: Symbols | Records) -> Symbols:
+    data, count = symbols_of(batch) if isinstance(batch, Records) else batch
+    return Symbols(context.backend.upload(np.require(data, None, "CA")), count)
+
+
+def insert_batch(context: Context, batch: Symbols | Records) -> Answer:
+    return Answer(context.tables[0].insert(_uploaded(context, batch)))
+
+
+def flag_batch(context: Context, batch: Symbols | Records) -> Answer:
+    """One flag per window of the sequence, or of each record in turn."""
+    (table,), symbols = context.tables, _uploaded(context, batch)
+    flags = hit_flags(context.backend, table.probe(symbols), symbols.count)
+    if isinstance(batch, Symbols):
+        return Answer(flags[: symbols.count - table.config.k + 1])
+    sizes = np.diff(batch.starts)
+    windows = np.maximum(sizes - table.config.k, 0)
+    stretches = np.stack([windows, sizes - windows], axis=1).ravel()
+    return Answer(flags[np.repeat(np.tile([True, False], len(sizes)), stretches)])
+
+
+def count_batch(context: Context, batch: Records) -> Answer:
+    return Answer(count_records(context.tables[0], batch.moved(context.backend.upload)))

@@ -1,0 +1,39 @@
+"""Making a filter that fits its references."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from sbf_dask.inserting import Insertion
+from sbf_dask.operations import FilterOperations
+from sbf_dask.reports import InsertSummary
+from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.sizing import bits_for, no_kmers_error, warn_if_minimizers_are_few
+
+AnyFilter = TypeVar("AnyFilter", bound=FilterOperations)
+
+
+def build(
+    insertion: Insertion,
+    bits: int | None,
+    bits_per_kmer: float,
+    sizer: Runner,
+    create: Callable[[int], AnyFilter],
+    progress: Callable[[str], Progress | None] = lambda stage: None,
+) -> tuple[AnyFilter, InsertSummary]:
+    """Without `bits`, a first pass on `sizer` counts k-mers. `progress` is asked for each pass."""
+    config = insertion.config
+    if bits is None and insertion.checkpoint:
+        bits = insertion.checkpoint.bits()
+    if bits is None:
+        bits = bits_for(sizer, insertion.inputs, config, bits_per_kmer, progress("Sizing"))
+    built = create(bits)
+    try:
+        warn_if_minimizers_are_few(config, bits)
+        summary = built._insert(insertion, progress("Inserting"))
+        if not summary.kmers:
+            is_masked = len(insertion.job.excluded) or insertion.job.mask_low_complexity
+            raise no_kmers_error(insertion.inputs, config, "insert", bool(is_masked))
+    except BaseException:
+        built.close()
+        raise
+    return built, summary

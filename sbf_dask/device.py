@@ -1,0 +1,81 @@
+"""A GPU filter's operations on arrays that are on the GPU: queued on a stream, never waited for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from sbf_dask import arrays, batches
+from sbf_dask.backends.base import Array, Symbols
+from sbf_dask.backends.gpu import interop
+from sbf_dask.backends.gpu.backend import GpuBackend
+from sbf_dask.batches import RecordCounts
+from sbf_dask.errors import UsageError
+from sbf_dask.fastx.chunk import Records
+from sbf_dask.jobs import symbols_of
+from sbf_dask.table import Table
+
+
+class DeviceOperations:
+    """Use it within `on_stream`. `symbols` counts packed symbols, and is None for letters."""
+
+    def __init__(self, table: Table, backend: GpuBackend) -> None:
+        self._table = table
+        self._backend = backend
+        self._alphabet = table.config.alphabet
+
+    @contextmanager
+    def on_stream(self, stream: Any) -> Iterator["DeviceOperations"]:
+        with cupy.cuda.Device(self._backend.device), interop.as_stream(stream):
+            yield self
+
+    def insert(self, data: Any, symbols: int | None = None) -> Array:
+        return self._table.kernels.insert(self._table.shards, self._symbols(data, symbols), None)
+
+    def contains(self, data: Any, out: Any, symbols: int | None = None) -> Array:
+        return self._flags(self._symbols(data, symbols), out)
+
+    def insert_records(self, data: Any, ranges: Any) -> Array:
+        joined = symbols_of(self._records(data, ranges)[0])
+        return self._table.kernels.insert(self._table.shards, joined, None)
+
+    def query_records(self, data: Any, ranges: Any) -> RecordCounts:
+        records = self._records(data, ranges)[0]
+        counts = self._table.kernels.tally(self._table.probe(symbols_of(records)), records)
+        return RecordCounts(*counts.astype(np.int64))
+
+    def contains_records(self, data: Any, ranges: Any) -> tuple[Array, Array]:
+        records, rows = self._records(data, ranges)
+        joined = self._flags(symbols_of(records), None).view(np.uint8)
+        offsets = batches.window_offsets(rows, self._table.config)
+        sizes, targets = cupy.asarray(np.diff(offsets)), cupy.asarray(offsets)
+        flags = self._backend.gather(joined, records.starts[:-1], sizes, targets, int(offsets[-1]))
+        return flags.view(np.bool_), targets
+
+    def _array(self, name: str, value: Any) -> Array:
+        return interop.on_device(name, value, self._backend.device)
+
+    def _symbols(self, data: Any, symbols: int | None) -> Symbols:
+        if symbols is None:
+            return arrays.letter_symbols(self._array("sequence", data), self._alphabet)
+        return arrays.packed_symbols(self._array("words", data), symbols, self._alphabet)
+
+    def _flags(self, symbols: Symbols, out: Any) -> Array:
+        windows = max(symbols.count - self._table.config.k + 1, 0)
+        out = cupy.empty(windows, np.bool_) if out is None else out
+        flags = arrays.flag_buffer(self._array("out", out), windows)
+        self._table.kernels.contains(self._table.shards, symbols, flags)
+        return out
+
+    def _records(self, data: Any, ranges: Any) -> tuple[Records, np.ndarray]:
+        """Ranges are checked on the host, so those on the device cost one copy and one wait."""
+        if ranges is None:
+            raise UsageError("a buffer needs ranges: a row of start and stop for each record")
+        letters = arrays.flat("data", self._array("data", data), np.uint8, also="i")
+        if arrays.is_on_device(ranges):
+            ranges = self._array("ranges", ranges).get()
+        rows = arrays.checked_ranges(ranges, len(letters))
+        width, gather = self._alphabet.symbol_width, self._backend.gather
+        return batches.join_records(letters, rows, width, gather, cupy.asarray), rows

@@ -1,0 +1,217 @@
+"""A filter on one device, with no Dask."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sbf_dask.arrays import is_on_device
+from sbf_dask.backends import KERNEL_FOLDER, select_backend
+from sbf_dask.backends.base import Array
+from sbf_dask.batches import RecordCounts, RecordsInput, SequenceInput, insert_batch
+from sbf_dask.building import build
+from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.errors import ResourceError, UsageError, size_text
+from sbf_dask.fastx.inputs import Sources
+from sbf_dask.inserting import Insertion
+from sbf_dask.operations import FilterOperations, Step, Value
+from sbf_dask.running.local import LocalRunner
+from sbf_dask.running.runner import Runner
+from sbf_dask.sizing import DEFAULT_BITS_PER_KMER
+from sbf_dask.staging import LANES, Staging
+from sbf_dask.storage.atomic import Target
+from sbf_dask.storage.filter_file import FilterFile, write_filter
+from sbf_dask.table import Table
+
+if TYPE_CHECKING:
+    from sbf_dask.device import DeviceOperations
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceView:
+    """For your own kernel, which includes "view.cuh". It does not keep the filter alive."""
+
+    options: tuple[str, ...]  # for the compiler
+    argument: np.ndarray  # for the kernel's `sbf::View` parameter
+
+
+class Filter(FilterOperations):
+    """An empty filter of `bits`, rounded up to a whole shard, on the current GPU or on the CPU.
+
+    Input on the GPU gives output on the GPU. That work is queued on `stream`, by default CuPy's
+    current one, and the call returns without waiting for it.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        bits: int,
+        backend: str = "auto",
+        *,
+        chunk_size: int | None = None,
+        staging_bytes: int | None = None,
+        threads_per_block: int | None = None,
+    ) -> None:
+        super().__init__(config, bits, Staging(chunk_size, staging_bytes))
+        chosen = select_backend(backend, staging_bytes, threads_per_block)
+        needed, free = self._shards * SHARD_BYTES, chosen.free_bytes()
+        for staging in self._staging.choices(chosen.name):
+            if needed + (reserve := staging.reserve_bytes(chosen.name)) <= free:
+                break
+        else:
+            raise ResourceError(
+                f"the filter needs {size_text(needed)} and {size_text(reserve)} for staging, and "
+                f"{chosen.memory_name()} has {size_text(free)} free; use a smaller filter or "
+                "chunk size, or a DistributedFilter"
+            )
+        self._staging = staging
+        self._backend_name = chosen.name
+        self._open_table: Table | None = Table(chosen, config, self._shards, range(self._shards))
+
+    @classmethod
+    def load(cls, path: Target, backend: str = "auto", **options: Any) -> Self:
+        """`options` are the constructor's."""
+        stored = FilterFile.open(path)
+        loaded = cls(stored.config, stored.bits, backend, **options)
+        loaded._table.load(stored.container)
+        return loaded
+
+    @classmethod
+    def from_fastx(
+        cls,
+        sources: Sources,
+        config: Config = Config(),
+        backend: str = "auto",
+        *,
+        bits_per_kmer: float = DEFAULT_BITS_PER_KMER,
+        exclude: Sources | None = None,
+        mask_low_complexity: bool = False,
+        **options: Any,
+    ) -> Self:
+        """A filter of the sources' k-mers, sized by a first pass that estimates their number."""
+        insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
+        staging = Staging(options.get("chunk_size"), options.get("staging_bytes"))
+        sizer = LocalRunner(select_backend(backend, staging.cap_bytes), staging)
+
+        def create(bits: int) -> Self:
+            return cls(config, bits, sizer.backend_name, **options)
+
+        return build(insertion, None, bits_per_kmer, sizer, create)[0]
+
+    @property
+    def backend(self) -> str:
+        """Either "gpu" or "cpu"."""
+        return self._backend_name
+
+    def close(self) -> None:
+        self._open_table = None
+
+    def clear(self) -> None:
+        self._settled().clear()
+
+    def device_view(self) -> DeviceView:
+        if self.backend != "gpu":
+            raise UsageError("only a filter on the gpu back end has a device view")
+        defines = (f"-D{name}={value}" for name, value in self.config.kernel_defines().items())
+        fields = np.dtype([("words", np.uint64), ("shards", np.uint64)])
+        argument = np.array((self._table.shards.words.data.ptr, self._shards), fields)
+        return DeviceView(("--std=c++17", f"-I{KERNEL_FOLDER}", *defines), argument)
+
+    def insert_sequence(self, sequence: Any, *, stream: Any = None) -> Any:
+        """Insert the sequence's k-mers, and count them: an int, or a 0-d array on the GPU."""
+        if not is_on_device(sequence):
+            return super().insert_sequence(sequence)
+        with self._device(stream) as device:
+            return device.insert(sequence)
+
+    def contains_sequence(self, sequence: Any, out: Any = None, *, stream: Any = None) -> Array:
+        if not is_on_device(sequence):
+            return super().contains_sequence(sequence, out)
+        with self._device(stream) as device:
+            return device.contains(sequence, out)
+
+    def insert_packed(self, words: Any, symbols: int, *, stream: Any = None) -> Any:
+        if not is_on_device(words):
+            return super().insert_packed(words, symbols)
+        with self._device(stream) as device:
+            return device.insert(words, symbols)
+
+    def contains_packed(
+        self, words: Any, symbols: int, out: Any = None, *, stream: Any = None
+    ) -> Array:
+        if not is_on_device(words):
+            return super().contains_packed(words, symbols, out)
+        with self._device(stream) as device:
+            return device.contains(words, out, symbols)
+
+    def insert_records(self, data: Any, ranges: Any = None, *, stream: Any = None) -> Any:
+        if not is_on_device(data):
+            return super().insert_records(data, ranges)
+        with self._device(stream) as device:
+            return device.insert_records(data, ranges)
+
+    def query_records(self, data: Any, ranges: Any = None, *, stream: Any = None) -> RecordCounts:
+        if not is_on_device(data):
+            return super().query_records(data, ranges)
+        with self._device(stream) as device:
+            return device.query_records(data, ranges)
+
+    def contains_records(
+        self, data: Any, ranges: Any = None, *, stream: Any = None
+    ) -> tuple[Array, Array]:
+        if not is_on_device(data):
+            return super().contains_records(data, ranges)
+        with self._device(stream) as device:
+            return device.contains_records(data, ranges)
+
+    def _device(self, stream: Any) -> AbstractContextManager["DeviceOperations"]:
+        if self.backend != "gpu":
+            raise UsageError("the input is on a GPU, and this filter is on the cpu back end")
+        from sbf_dask.device import DeviceOperations
+
+        return DeviceOperations(self._table, self._table.backend).on_stream(stream)  # type: ignore[arg-type]
+
+    @property
+    def _table(self) -> Table:
+        if self._open_table is None:
+            raise UsageError("the filter is closed")
+        return self._open_table
+
+    def _settled(self) -> Table:
+        """The table, once the inserts that callers have queued on their streams are done."""
+        self._table.backend.synchronize()
+        return self._table
+
+    def _runner(self, *others: Self, changes: bool = False) -> Runner:
+        for other in others:
+            if not isinstance(other, Filter) or (
+                other._table.backend.memory_name() != self._table.backend.memory_name()
+            ):
+                raise UsageError("filters used together must all be on the same device")
+        tables = [each._table for each in (self, *others)]
+        return LocalRunner(self._table.backend, self._staging, tables)
+
+    def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
+        return step()
+
+    def _insert_memory(self, source: SequenceInput | RecordsInput) -> int:
+        return sum(self._answers(insert_batch, source))
+
+    def _histogram(self) -> np.ndarray:
+        return self._settled().histogram(range(self._shards))
+
+    def _write(self, path: Target) -> None:
+        table = self._settled()
+        write_filter(path, *self._shape, lambda draft: [table.save(table.own, draft)])
+
+    def _unite_file(self, stored: FilterFile) -> None:
+        step_bytes = LANES * self._staging.chunk_bytes(self.backend)
+        self._settled().unite_file(stored.container, step_bytes)
+
+    def _read_shards(self, part: range) -> np.ndarray:
+        return self._settled().read(part)
+
+    def _unite_shards(self, part: range, words: np.ndarray) -> None:
+        self._table.unite(part, words)

@@ -1,0 +1,110 @@
+"""Inserting FASTA and FASTQ: what to leave out, and a pass that can resume."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from sbf_dask.backends import select_backend
+from sbf_dask.checkpoint import Checkpoint, InsertProgress
+from sbf_dask.config import Config
+from sbf_dask.errors import InputError, UsageError
+from sbf_dask.fastx.chunker import Cutting
+from sbf_dask.fastx.inputs import Access, FastxInput, Sources, fastx_inputs
+from sbf_dask.jobs import Insert, ListKmers, sorted_distinct
+from sbf_dask.reports import InsertSummary, protein_message
+from sbf_dask.running.local import LocalRunner
+from sbf_dask.running.ordering import results
+from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.sizing import no_kmers_error
+from sbf_dask.staging import Staging
+from sbf_dask.storage.atomic import Target, check_outputs
+
+DEFAULT_CHECKPOINT_SECONDS = 600.0
+
+
+def distinct_kmers(sources: Sources, config: Config) -> np.ndarray:
+    """The exact, sorted set: a filter in its place would drop other k-mers by chance."""
+    inputs = fastx_inputs(sources)
+    runner = LocalRunner(select_backend("cpu"), Staging())
+    cutting = runner.cutting(config.k, config.alphabet.symbol_width)
+    parts = [np.empty(0, np.uint64)]
+    for index, result in results(runner.map(ListKmers(config), inputs, cutting)):
+        if result.is_protein:
+            raise InputError(protein_message(inputs[index].name))
+        parts.append(result.values)
+        if sum(map(len, parts[1:])) > len(parts[0]):  # keeps repeats from piling up
+            parts = [sorted_distinct(np.concatenate(parts))]
+    kmers = sorted_distinct(np.concatenate(parts))
+    if not len(kmers):
+        raise no_kmers_error(inputs, config, "exclude")
+    return kmers
+
+
+@dataclass(frozen=True)
+class Insertion:
+    """All that an `insert_fastx` call asked for, checked."""
+
+    config: Config
+    inputs: Sequence[FastxInput]
+    job: Insert
+    checkpoint: Checkpoint | None
+    checkpoint_seconds: float
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        sources: Sources,
+        exclude: Sources | None,
+        mask_low_complexity: bool,
+        checkpoint: Target | None = None,
+        checkpoint_seconds: float = DEFAULT_CHECKPOINT_SECONDS,
+    ) -> "Insertion":
+        inputs = fastx_inputs(sources)
+        excluded = np.empty(0, np.uint64) if exclude is None else distinct_kmers(exclude, config)
+        job, kept = Insert(excluded, bool(mask_low_complexity)), None
+        if checkpoint is not None:
+            if any(source.access is Access.ONCE for source in inputs):
+                raise UsageError("a pipe cannot be read again, so its insert cannot be resumed")
+            check_outputs([checkpoint], [source.name for source in inputs])
+            mask = [xxh3_64_hexdigest(excluded.data), job.mask_low_complexity]
+            kept = Checkpoint(checkpoint, inputs, {**config.to_dict(), "mask": mask})
+        return cls(config, inputs, job, kept, checkpoint_seconds)
+
+    @property
+    def is_repeatable(self) -> bool:
+        return all(source.access is not Access.ONCE for source in self.inputs)
+
+    def run(
+        self,
+        runner: Runner,
+        bits: int,
+        progress: Progress | None,
+        save: Callable[[Target], None],
+        unite: Callable[[Target], None],
+    ) -> InsertSummary:
+        """`save` and `unite` move the filter to and from the checkpoint."""
+        cutting = runner.cutting(self.config.k, self.config.alphabet.symbol_width)
+        done = InsertProgress((cutting.chunk_bytes, cutting.stream_chunk_bytes))
+        if self.checkpoint and (resumed := self.checkpoint.progress(bits)):
+            unite(self.checkpoint.path)
+            done = resumed
+            cutting = Cutting(*done.chunk_sizes, cutting.k, cutting.symbol_width)
+            if progress:
+                progress(done.extent.input_bytes)
+        saved_at = time.monotonic()
+        events = runner.map(self.job, self.inputs, cutting, progress, dict(done.positions))
+        with closing(events):
+            for index, result in results(events):
+                if result.is_protein:
+                    raise InputError(protein_message(self.inputs[index].name))
+                done.advance(index, result)
+                if self.checkpoint and time.monotonic() - saved_at >= self.checkpoint_seconds:
+                    save(self.checkpoint.path)
+                    self.checkpoint.note(done, bits)
+                    saved_at = time.monotonic()
+        return done.summary

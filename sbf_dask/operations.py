@@ -1,0 +1,296 @@
+"""The operations that `Filter` and `DistributedFilter` share, on a few that each provides."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from sbf_dask import arrays, batches
+from sbf_dask.backends.base import COUNTS, Array, Symbols
+from sbf_dask.batches import RecordCounts, RecordsInput, SequenceInput
+from sbf_dask.calling import Call
+from sbf_dask.config import SHARD_BITS, Config, shards_for
+from sbf_dask.errors import UsageError
+from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
+from sbf_dask.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
+from sbf_dask.occupancy import Occupancy
+from sbf_dask.querying import FastxQuery
+from sbf_dask.reports import InsertSummary, QuerySummary, RecordHits
+from sbf_dask.running.ordering import results
+from sbf_dask.running.run import Job
+from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.staging import Staging
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.filter_file import FilterFile
+
+Value = TypeVar("Value")
+Step = Callable[[], object]
+
+_UNION_SHARDS = 1 << 20  # moved at a time between two filters
+
+
+class FilterOperations(ABC):
+    def __init__(self, config: Config, bits: int, staging: Staging) -> None:
+        if not isinstance(config, Config):
+            raise UsageError(f"config is a {type(config).__name__}; use a Config")
+        self._config = config
+        self._shards = shards_for(bits)
+        self._staging = staging
+
+    @abstractmethod
+    def _runner(self, *others: Self, changes: bool = False) -> Runner:
+        """Its jobs see this filter and the `others`. One that `changes` it runs in `_change`."""
+
+    @abstractmethod
+    def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
+        """Run a step that sets bits. If a worker is lost, a cluster may `retry` it, and after any
+        later loss it calls `replay`, if there is one, to set the same bits again."""
+
+    @abstractmethod
+    def _insert_memory(self, source: SequenceInput | RecordsInput) -> int: ...
+
+    @abstractmethod
+    def _histogram(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _write(self, path: Target) -> None: ...
+
+    @abstractmethod
+    def _unite_file(self, stored: FilterFile) -> None: ...
+
+    @abstractmethod
+    def _read_shards(self, part: range) -> np.ndarray: ...
+
+    @abstractmethod
+    def _unite_shards(self, part: range, words: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Remove every k-mer."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the filter's memory. Any later use raises `UsageError`."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.config}, {self.filter_bits} bits>"
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def num_shards(self) -> int:
+        return self._shards
+
+    @property
+    def filter_bits(self) -> int:
+        return self._shards * SHARD_BITS
+
+    @property
+    def load_factor(self) -> float:
+        """The share of bits that are set, counted now."""
+        return self._occupancy().load_factor
+
+    @property
+    def false_positive_rate(self) -> float:
+        """The chance that a random k-mer hits, estimated from each shard's bit count."""
+        return self._occupancy().false_positive_rate
+
+    def _occupancy(self) -> Occupancy:
+        return Occupancy(self.config, tuple(self._histogram().tolist()))
+
+    def insert_sequence(self, sequence: Any) -> Any:
+        """Insert the k-mers of a str, bytes or uint8 array, and return how many there were."""
+        source = SequenceInput(self._letters(sequence), self.config)
+        return self._insert_memory(source)
+
+    def contains_sequence(self, sequence: Any, out: Any = None) -> Array:
+        """One bool per window; a window with an invalid symbol is a miss."""
+        return self._flags(self._letters(sequence), out)
+
+    def insert_packed(self, words: Any, symbols: int) -> Any:
+        """As `insert_sequence`, for the first `symbols` in words from `pack`."""
+        source = SequenceInput(self._words(words, symbols), self.config)
+        return self._insert_memory(source)
+
+    def contains_packed(self, words: Any, symbols: int, out: Any = None) -> Array:
+        return self._flags(self._words(words, symbols), out)
+
+    def insert_records(self, data: Any, ranges: Any = None) -> Any:
+        """Insert a buffer's `ranges`, rows of start and stop; or an array or list of strings."""
+        return self._insert_memory(self._records(data, ranges))
+
+    def query_records(self, data: Any, ranges: Any = None) -> RecordCounts:
+        tables = self._answers(batches.count_batch, self._records(data, ranges))
+        counts = np.concatenate([np.empty((len(COUNTS), 0), np.int64), *tables], axis=1)
+        return RecordCounts(*counts)
+
+    def contains_records(self, data: Any, ranges: Any = None) -> tuple[Array, Array]:
+        """Flags and offsets: record i has the windows `flags[offsets[i]:offsets[i + 1]]`."""
+        source = self._records(data, ranges)
+        flags = np.concatenate([np.empty(0, bool), *self._answers(batches.flag_batch, source)])
+        return flags, batches.window_offsets(source.ranges, self.config)
+
+    def _letters(self, sequence: Any) -> Symbols:
+        return arrays.letter_symbols(arrays.on_host("sequence", sequence), self.config.alphabet)
+
+    def _words(self, words: Any, count: int) -> Symbols:
+        return arrays.packed_symbols(arrays.on_host("words", words), count, self.config.alphabet)
+
+    def _records(self, data: Any, ranges: Any) -> RecordsInput:
+        return RecordsInput(*arrays.host_records(data, ranges), self.config.alphabet.symbol_width)
+
+    def _answers(
+        self, job: Job, source: Input, changes: bool = False
+    ) -> Generator[Any, None, None]:
+        runner = self._runner(changes=changes)
+        return (answer.value for _, answer in results(runner.map(job, [source], runner.cutting())))
+
+    def _flags(self, symbols: Symbols, out: Any) -> Array:
+        windows = max(symbols.count - self.config.k + 1, 0)
+        out = np.empty(windows, bool) if out is None else out
+        flags, filled = arrays.flag_buffer(arrays.on_host("out", out), windows), 0
+        for part in self._answers(batches.flag_batch, SequenceInput(symbols, self.config)):
+            flags[filled : filled + len(part)] = part
+            filled += len(part)
+        return out
+
+    def insert_fastx(
+        self,
+        sources: Sources,
+        *,
+        exclude: Sources | None = None,
+        mask_low_complexity: bool = False,
+        checkpoint: Target | None = None,
+        checkpoint_seconds: float = DEFAULT_CHECKPOINT_SECONDS,
+        progress: Progress | None = None,
+    ) -> InsertSummary:
+        """Insert one or more paths or open files, but for the k-mers of `exclude`.
+
+        With `checkpoint`, progress is stored there at intervals, and the same call resumes from it.
+        """
+        options = (exclude, mask_low_complexity, checkpoint, checkpoint_seconds)
+        insertion = Insertion.of(self.config, sources, *options)
+        summary = self._insert(insertion, progress)
+        if insertion.checkpoint:
+            insertion.checkpoint.remove()
+        return summary
+
+    def _insert(self, insertion: Insertion, progress: Progress | None) -> InsertSummary:
+        def unite(path: Target) -> None:
+            self._unite_file(self._compatible_file(path))
+
+        def step(insertion: Insertion, progress: Progress | None) -> InsertSummary:
+            runner = self._runner(changes=True)
+            return insertion.run(runner, self.filter_bits, progress, self._write, unite)
+
+        if not insertion.is_repeatable:
+            return self._change(partial(step, insertion, progress), replay=None, retry=False)
+        replay = partial(step, replace(insertion, checkpoint=None), None)
+        return self._change(partial(step, insertion, progress), replay)
+
+    def query_fastx(
+        self,
+        sources: Sources,
+        report: Target | None = None,
+        *,
+        call: Call = Call(),
+        progress: Progress | None = None,
+    ) -> QuerySummary:
+        """Totals over all records. With `report`, also a row for each, as TSV or Parquet."""
+        query = self._query(sources, call, progress)
+        if report is None:
+            return query.summary()
+        check_outputs([report], [source.name for source in query.inputs])
+        with AtomicOutputs() as outputs:
+            return query.write(outputs, report)
+
+    def stream_report(
+        self,
+        sources: Sources,
+        *,
+        ids: bool = True,
+        call: Call = Call(),
+        progress: Progress | None = None,
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """The report's rows in input order, read as they are asked for."""
+        return self._query(sources, call, progress).batches(ids)
+
+    def collect_report(
+        self,
+        sources: Sources,
+        *,
+        ids: bool = True,
+        call: Call = Call(),
+        progress: Progress | None = None,
+    ) -> pa.Table:
+        query = self._query(sources, call, progress)
+        return pa.Table.from_batches(list(query.batches(ids)), query.schema(ids))
+
+    def stream_records(
+        self, sources: Sources, *, call: Call = Call(), progress: Progress | None = None
+    ) -> Generator[RecordHits, None, None]:
+        """Each record with its sequence and per-k-mer hits. It may be abandoned midway."""
+        return self._query(sources, call, progress).records()
+
+    def collect_records(
+        self, sources: Sources, *, call: Call = Call(), progress: Progress | None = None
+    ) -> list[RecordHits]:
+        return list(self.stream_records(sources, call=call, progress=progress))
+
+    def _query(self, sources: Sources, call: Call, progress: Progress | None) -> FastxQuery:
+        return FastxQuery(self._runner(), self.config, fastx_inputs(sources), call, progress)
+
+    def union(self, other: "FilterOperations | Target") -> None:
+        """Add the k-mers of a filter, or of a filter file, with the same config and size."""
+        if isinstance(other, str | os.PathLike):
+            step = partial(self._unite_file, self._compatible_file(other))
+            self._change(step, replay=step)
+        elif isinstance(other, FilterOperations):
+            check_compatible("the other filter", other.config, other.num_shards, *self._shape)
+            self._unite_filter(other)
+        else:
+            raise UsageError(f"other is a {type(other).__name__}; use a filter or a path")
+
+    def _unite_filter(self, other: "FilterOperations") -> None:
+        def step() -> None:
+            for start in range(0, self._shards, _UNION_SHARDS):
+                part = range(start, min(start + _UNION_SHARDS, self._shards))
+                self._unite_shards(part, other._read_shards(part))
+
+        self._change(step, replay=None)
+
+    @property
+    def _shape(self) -> tuple[Config, int]:
+        return self.config, self._shards
+
+    def _compatible_file(self, path: Target) -> FilterFile:
+        stored = FilterFile.open(path)
+        check_compatible(os.fspath(path), stored.config, stored.shards, *self._shape)
+        return stored
+
+    def save(self, path: Target) -> None:
+        """Write the filter. An existing file is replaced only once the new one is complete."""
+        self._write(path)
+
+
+def check_compatible(
+    name: str, config: Config, shards: int, own_config: Config, own_shards: int
+) -> None:
+    if (config, shards) != (own_config, own_shards):
+        raise UsageError(
+            f"{name} has {config}, {shards} shards, and cannot join a filter with {own_config}, "
+            f"{own_shards} shards; build both with the same options and the same size"
+        )

@@ -1,0 +1,88 @@
+"""Querying FASTA and FASTQ, at each depth: a summary, a report, or whole records."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from sbf_dask.calling import Call
+from sbf_dask.config import Config
+from sbf_dask.errors import UsageError
+from sbf_dask.fastx.inputs import FastxInput
+from sbf_dask.jobs import Query, detail
+from sbf_dask.reports import (
+    QuerySummary,
+    RecordHits,
+    Rows,
+    report_batch,
+    report_schema,
+    whole_records,
+    whole_rows,
+)
+from sbf_dask.running.ordering import in_input_order, results
+from sbf_dask.running.run import Job
+from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.report_file import open_report
+from sbf_dask.threads import core_count, map_ahead
+
+_BATCH_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class FastxQuery:
+    runner: Runner
+    config: Config
+    inputs: Sequence[FastxInput]
+    call: Call
+    progress: Progress | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.call, Call):
+            raise UsageError(f"call is a {type(self.call).__name__}; use a Call")
+
+    def schema(self, with_ids: bool = True) -> pa.Schema:
+        return report_schema(with_ids, len(self.inputs) > 1)
+
+    def summary(self) -> QuerySummary:
+        with closing(self._rows(False)) as all_rows:
+            parts = (rows.summary(self.call.matched(rows.counts)) for rows in all_rows)
+            return sum(parts, QuerySummary())
+
+    def batches(self, with_ids: bool) -> Generator[pa.RecordBatch, None, None]:
+        schema = self.schema(with_ids)
+
+        def convert(rows: Rows) -> pa.RecordBatch:
+            return report_batch(rows, self.call.matched(rows.counts), schema)
+
+        with closing(self._rows(with_ids)) as all_rows:
+            yield from map_ahead(convert, all_rows, ahead=4)
+
+    def write(self, outputs: AtomicOutputs, target: Target) -> QuerySummary:
+        schema, total = self.schema(), QuerySummary()
+        with open_report(outputs, target, schema) as writer, closing(self._rows(True)) as all_rows:
+
+            def convert(rows: Rows) -> tuple[QuerySummary, Any]:
+                matched = self.call.matched(rows.counts)
+                return rows.summary(matched), writer.encode(report_batch(rows, matched, schema))
+
+            for summary, encoded in map_ahead(convert, all_rows, ahead=max(core_count() // 2, 2)):
+                writer.write(encoded)
+                total += summary
+        return total
+
+    def records(self) -> Generator[RecordHits, None, None]:
+        with closing(self._results(detail)) as details:
+            yield from whole_records(details, [source.name for source in self.inputs], self.call)
+
+    def _rows(self, with_ids: bool) -> Generator[Rows, None, None]:
+        with closing(self._results(Query(with_ids))) as counted:
+            for rows in whole_rows(counted, [source.name for source in self.inputs]):
+                for start in range(0, rows.counts.shape[1], _BATCH_ROWS):
+                    yield rows.slice(start, start + _BATCH_ROWS)
+
+    def _results(self, job: Job) -> Generator[tuple[int, Any], None, None]:
+        cutting = self.runner.cutting(self.config.k, self.config.alphabet.symbol_width)
+        return results(in_input_order(self.runner.map(job, self.inputs, cutting, self.progress)))

@@ -1,0 +1,172 @@
+"""From the chunks' counts to what users get: summaries, Arrow batches and records."""
+
+import logging
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sbf_dask.backends.base import COUNTS
+from sbf_dask.calling import Call
+from sbf_dask.jobs import Counted, Detailed
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class InsertSummary:
+    """`kmers` counts the windows inserted, repeats included."""
+
+    records: int = 0
+    bases: int = 0
+    kmers: int = 0
+
+
+@dataclass(frozen=True)
+class QuerySummary:
+    records: int = 0
+    bases: int = 0
+    kmers: int = 0
+    hits: int = 0
+    matched_records: int = 0
+
+    def __add__(self, other: "QuerySummary") -> "QuerySummary":
+        return QuerySummary(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+
+@dataclass(frozen=True, eq=False)
+class RecordHits:
+    """One record. `index` counts from 0 in `file`, and `flags` has one item per window."""
+
+    file: str
+    index: int
+    id: str
+    title: str
+    sequence: str
+    length: int
+    kmers: int
+    hits: int
+    covered: int
+    hit_shards: int
+    sparse_hits: int
+    matched: bool
+    flags: np.ndarray
+
+
+def as_text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def protein_message(file: str) -> str:
+    return f"{file}: this looks like protein, and the filter is for DNA; use the protein alphabet"
+
+
+class Rows(NamedTuple):
+    """Consecutive whole records of one file."""
+
+    file: str
+    first: int
+    counts: np.ndarray
+    ids: pa.Array | None
+
+    def slice(self, start: int, stop: int) -> "Rows":
+        ids = None if self.ids is None else self.ids[start:stop]
+        return Rows(self.file, self.first + start, self.counts[:, start:stop], ids)
+
+    def summary(self, matched: np.ndarray) -> QuerySummary:
+        totals = self.counts[:3].sum(axis=1, dtype=np.int64).tolist()
+        return QuerySummary(len(matched), *totals, int(np.count_nonzero(matched)))  # type: ignore[misc]
+
+
+def id_array(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """Ids as Arrow binary, from their bytes and int32 offsets."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def whole_rows(
+    results: Iterable[tuple[int, Counted]], files: Sequence[str]
+) -> Generator[Rows, None, None]:
+    """Join the parts of records that span chunks. `results` are in input order."""
+    begun = [0] * len(files)
+    unfinished: Rows | None = None
+    for index, result in results:
+        if result.is_protein:
+            logger.warning(protein_message(files[index]))
+        ids = result.ids and id_array(*result.ids)
+        rows = Rows(files[index], begun[index] - (unfinished is not None), result.counts, ids)
+        begun[index] += result.extent.records
+        start, stop = 0, result.counts.shape[1]
+        if unfinished is not None:
+            start = 1
+            counts = unfinished.counts.astype(np.int64) + result.counts[:, :1]
+            unfinished = unfinished._replace(counts=counts)
+            if stop == 1 and result.is_open:
+                continue
+            yield unfinished
+        stop -= result.is_open
+        unfinished = rows.slice(stop, stop + 1) if result.is_open else None
+        if start < stop:
+            yield rows.slice(start, stop)
+
+
+def report_schema(with_ids: bool = True, with_file: bool = False) -> pa.Schema:
+    columns = [("record", pa.int64()), *[("id", pa.string())] * with_ids]
+    columns += [(name, pa.int64()) for name in COUNTS]
+    columns += [("matched", pa.int8()), *[("file", pa.string())] * with_file]
+    return pa.schema([pa.field(name, kind, nullable=False) for name, kind in columns])
+
+
+def report_batch(rows: Rows, matched: np.ndarray, schema: pa.Schema) -> pa.RecordBatch:
+    count = len(matched)
+    # Arrow's allocator reuses its memory, where NumPy's would fault in fresh pages each time.
+    numbers = np.frombuffer(pa.allocate_buffer(8 * count * (1 + len(COUNTS))), np.int64)
+    numbers = numbers.reshape(1 + len(COUNTS), count)
+    numbers[0], numbers[1:] = np.arange(rows.first, rows.first + count), rows.counts
+    columns = dict(zip(("record", *COUNTS), map(from_numpy, numbers), strict=True))
+    columns["matched"] = from_numpy(matched.view(np.int8))
+    if rows.ids is not None:
+        try:
+            columns["id"] = rows.ids.cast(pa.string())
+        except pa.ArrowInvalid:
+            columns["id"] = pa.array(map(as_text, rows.ids.to_pylist()), pa.string())
+    if "file" in schema.names:
+        columns["file"] = pa.repeat(as_text(rows.file.encode(errors="surrogateescape")), count)
+    return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """`pyarrow.array` would import pandas, which takes longer than a small job."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+def whole_records(
+    results: Iterable[tuple[int, Detailed]], files: Sequence[str], call: Call
+) -> Generator[RecordHits, None, None]:
+    begun = [0] * len(files)
+    parts: list[tuple[bytes, bytes, np.ndarray, np.ndarray]] = []
+    for index, result in results:
+        if result.counted.is_protein:
+            logger.warning(protein_message(files[index]))
+        counts = result.counted.counts.astype(np.int64)
+        for row, (start, stop) in enumerate(result.flag_ranges):
+            flags = result.flags[start:stop]
+            parts.append((result.titles[row], result.sequences[row], flags, counts[:, row]))
+            if result.counted.is_open and row == len(result.titles) - 1:
+                break
+            titles, sequences, all_flags, all_counts = zip(*parts, strict=True)
+            total, parts = np.sum(all_counts, axis=0), []
+            yield RecordHits(
+                file=files[index],
+                index=begun[index],
+                id=as_text(b"".join(titles[0].split()[:1])),
+                title=as_text(titles[0]),
+                sequence=b"".join(sequences).decode(),
+                matched=bool(call.matched(total[:, None])[0]),
+                flags=np.concatenate(all_flags),
+                **dict(zip(COUNTS, total.tolist(), strict=True)),
+            )
+            begun[index] += 1

@@ -1,0 +1,152 @@
+"""A job as one device sees it: what its tasks may use, and how they come by their chunks."""
+
+import threading
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from sbf_dask.backends.base import Backend
+from sbf_dask.fastx.chunk import Chunk, Records
+from sbf_dask.fastx.chunker import Cutting
+from sbf_dask.fastx.inputs import Access, Input
+from sbf_dask.table import Table
+
+Value = TypeVar("Value")
+
+
+class Extent(NamedTuple):
+    """How far a chunk takes its input. It places errors, and moves the progress bar."""
+
+    records: int = 0  # that begin in the chunk
+    line_feeds: int = 0
+    input_bytes: int = 0
+
+    @classmethod
+    def of(cls, chunk: Chunk, records: Records) -> "Extent":
+        begun = len(records) - (chunk.context is not None)
+        return cls(begun, records.line_feeds, chunk.input_bytes)
+
+    def plus(self, other: "Extent") -> "Extent":
+        return Extent(*map(sum, zip(self, other, strict=True)))
+
+
+class Result(Protocol):
+    @property
+    def extent(self) -> Extent: ...
+
+
+@dataclass
+class Context:
+    backend: Backend
+    tables: Sequence[Table]
+    _kept: dict[str, Any] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def once(self, name: str, make: Callable[[], Value]) -> Value:
+        """A value made once per device and run, such as an array uploaded for all chunks."""
+        with self._lock:
+            if name not in self._kept:
+                self._kept[name] = make()
+                self.backend.synchronize()
+            return self._kept[name]
+
+
+# Picklable, and sent to each worker once. It is called within a `Backend.lane`, may be called
+# twice for one chunk, and returns host data only.
+Job = Callable[[Context, Any], Result]
+
+
+class FeedTicket(NamedTuple):
+    """Stands for a chunk of a stream, which only the worker that reads the stream can cut."""
+
+    number: int
+    floor: int  # earlier chunks are no longer needed
+    open_inputs: tuple[int, ...]
+
+
+class Feed:
+    """Hands a stream's chunks to tasks that come in any order, and again if asked twice."""
+
+    def __init__(self, source: Input, cutting: Cutting) -> None:
+        self._open = lambda: source.chunks(cutting)
+        self._changed = threading.Condition()
+        self._is_reading = self._is_closed = False
+        self._restart()
+
+    def _restart(self) -> None:
+        self._chunks: Generator[Any, None, None] = self._open()
+        self._held: dict[int, Any] = {}
+        self._next = 0
+        self._end: Exception | None = None
+
+    def take(self, ticket: FeedTicket) -> Any:
+        """None past the end."""
+        with self._changed:
+            while ticket.number not in self._held and not self._is_closed:
+                if self._is_reading:
+                    self._changed.wait()
+                elif ticket.number < self._next:
+                    self._restart()
+                elif isinstance(self._end, StopIteration):
+                    return None
+                elif self._end is not None:
+                    raise self._end
+                else:
+                    self._read_one(ticket.floor)
+            return self._held.pop(ticket.number, None)
+
+    def _read_one(self, floor: int) -> None:
+        self._is_reading = True
+        self._changed.release()
+        try:
+            chunk, end = next(self._chunks), None
+        except Exception as error:
+            chunk, end = None, error
+        finally:
+            self._changed.acquire()
+            self._is_reading = False
+            self._changed.notify_all()
+        self._end = end
+        if end is None:
+            if self._next >= floor:
+                self._held[self._next] = chunk
+            self._next += 1
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._is_reading)
+            self._chunks.close()
+            self._held.clear()
+
+
+def streams_among(inputs: Sequence[Input]) -> dict[int, Input]:
+    return {index: source for index, source in enumerate(inputs) if source.access is Access.STREAM}
+
+
+class Run:
+    def __init__(
+        self, job: Job, context: Context, streams: dict[int, Input], cutting: Cutting
+    ) -> None:
+        self._job = job
+        self._context = context
+        self._feeds = {index: Feed(source, cutting) for index, source in streams.items()}
+        self._started: set[int] = set()
+
+    def execute(self, index: int, ticket: Any) -> Result | None:
+        """Run the job on a chunk of input `index`. None means that the input had ended."""
+        if isinstance(ticket, FeedTicket):
+            self._started.add(index)
+            for ended in self._started.difference(ticket.open_inputs):
+                if ended < max(ticket.open_inputs):  # inputs open in order
+                    self._started.discard(ended)
+                    self._feeds[ended].close()
+            ticket = self._feeds[index].take(ticket)
+            if ticket is None:
+                return None
+        with self._context.backend.lane():
+            return self._job(self._context, ticket)
+
+    def close(self) -> None:
+        for feed in self._feeds.values():
+            feed.close()

@@ -1,0 +1,91 @@
+"""The driver's loop: a bounded window of chunks in flight, and results in each input's order."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from sbf_dask.errors import WorkerLostError
+from sbf_dask.fastx.chunker import Cutting
+from sbf_dask.fastx.inputs import Access, Input
+from sbf_dask.running.cursor import Cursor, Event, Executor, Position
+from sbf_dask.running.run import Job
+from sbf_dask.staging import LANES, Staging
+
+Progress = Callable[[int], None]  # told how many more input bytes are done
+
+_CHUNKS_PER_DEVICE = 2 * LANES
+
+
+class Runner(ABC):
+    """Maps jobs over inputs, on the devices of zero or more filters."""
+
+    backend_name: str
+    staging: Staging
+
+    @property
+    @abstractmethod
+    def devices(self) -> int: ...
+
+    @abstractmethod
+    def _executor(
+        self, job: Job, inputs: Sequence[Input], cutting: Cutting
+    ) -> AbstractContextManager[Executor]: ...
+
+    def cutting(self, k: int | None = None, symbol_width: int = 1) -> Cutting:
+        """With no `k`, every record stays whole."""
+        chunk_bytes = self.staging.chunk_bytes(self.backend_name)
+        stream_chunk_bytes = self.staging.stream_chunk_bytes(self.backend_name)
+        return Cutting(chunk_bytes, stream_chunk_bytes, k, symbol_width)
+
+    def map(
+        self,
+        job: Job,
+        inputs: Sequence[Input],
+        cutting: Cutting,
+        progress: Progress | None = None,
+        resume: Mapping[int, Position] | None = None,
+    ) -> Generator[Event, None, None]:
+        """Inputs overlap, and each one's events come in order. Close it if you stop early."""
+        streams = sum(source.access is Access.STREAM for source in inputs)
+        cutting = replace(cutting, streams=max(min(-(-streams // self.devices), LANES), 1))
+        waiting = deque(
+            Cursor(index, source, cutting, (resume or {}).get(index, Position()))
+            for index, source in enumerate(inputs)
+        )
+        active: list[Cursor] = []
+        with self._executor(job, inputs, cutting) as executor:
+            while waiting or active:
+                try:
+                    self._top_up(executor, waiting, active)
+                    ready = [cursor for cursor in active if cursor.has_event()]
+                    if not ready:
+                        executor.wait([future for cursor in active for future in cursor.awaited()])
+                    for cursor in ready:
+                        event = cursor.next_event()
+                        if event.result is None:
+                            active.remove(cursor)
+                        elif progress:
+                            progress(event.result.extent.input_bytes)
+                        yield event
+                except WorkerLostError as error:
+                    executor.recover(error)
+                    for cursor in active:
+                        cursor.resubmit(executor)
+
+    def _top_up(self, executor: Executor, waiting: deque[Cursor], active: list[Cursor]) -> None:
+        """Give each input its share of the window, and open more inputs while there is room."""
+        window = _CHUNKS_PER_DEVICE * self.devices
+        while True:
+            indices = tuple(cursor.index for cursor in active)
+            for cursor in active:
+                # One device reads a stream, so a deeper queue would only wait there.
+                most = _CHUNKS_PER_DEVICE if cursor.is_stream else window
+                cursor.top_up(executor, max(min(window // len(active), most), 2), indices)
+            # Streams overlap with all others. Any other input keeps the devices busy alone, and
+            # whoever writes a pipe may be waiting for the one before it to be read.
+            is_busy = any(not (cursor.is_stream or cursor.is_issued) for cursor in active)
+            if not waiting or is_busy or len(active) >= LANES * self.devices:
+                return
+            active.append(waiting.popleft())

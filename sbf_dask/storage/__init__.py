@@ -1,0 +1,1 @@
+"""Files that we write: put in place atomically, versioned and checksummed."""

@@ -1,0 +1,105 @@
+"""Outputs that appear whole, all together, or not at all."""
+
+import os
+import secrets
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from types import TracebackType
+from typing import BinaryIO, Self
+
+from sbf_dask.errors import UsageError, writing
+
+Target = str | os.PathLike[str]
+
+
+def is_stream(target: Target) -> bool:
+    """Standard output, a pipe or a device: written as it goes, since it cannot be replaced."""
+    return target == "-" or (
+        os.path.exists(target) and not os.path.isfile(target) and not os.path.isdir(target)
+    )
+
+
+def check_outputs(
+    outputs: Iterable[Target | None], inputs: Iterable[Target] = (), regular: bool = False
+) -> None:
+    """Refuse, before any work, outputs that cannot be written, coincide or name an input.
+
+    With `regular`, none may be a stream.
+    """
+
+    def identity(path: Target) -> object:
+        with suppress(OSError):
+            status = os.stat(path)
+            return status.st_dev, status.st_ino
+        return os.path.realpath(path)
+
+    taken = {identity("/dev/stdin" if path == "-" else path): "an input" for path in inputs}
+    for output in outputs:
+        if output is None or (output == os.devnull and not regular):
+            continue
+        key = "-" if output == "-" else identity(output)
+        if key in taken:
+            raise UsageError(f"{output}: this output is also {taken[key]}; give it another name")
+        taken[key] = "another output"
+        if regular or not is_stream(output):
+            with AtomicOutputs() as trial:
+                trial.path(output)
+                trial.discard()
+
+
+class AtomicOutputs:
+    """Each output is written under a hidden name beside its target, and renamed on success."""
+
+    def __init__(self) -> None:
+        self._files: list[tuple[Target, BinaryIO]] = []
+        self._renames: list[tuple[str, str]] = []
+
+    def path(self, target: Target) -> str:
+        """An empty file that will become `target`, for writers that need a name."""
+        if is_stream(target) or os.path.isdir(target):
+            raise UsageError(f"{target}: this output must be a regular file")
+        final = os.path.realpath(target)
+        folder, name = os.path.split(final)
+        aside = os.path.join(folder, f".{name[:48]}.{secrets.token_hex(4)}.partial")
+        self._renames.append((aside, final))
+        with writing(target), open(aside, "xb"):
+            return aside
+
+    def open(self, target: Target) -> BinaryIO:
+        """A file that this object closes. Wrap writes in `errors.writing(target)`."""
+        file: BinaryIO
+        with writing(target):
+            if target == "-":
+                sys.stdout.flush()
+                file = open(1, "wb", closefd=False)  # noqa: SIM115
+            else:
+                file = open(target if is_stream(target) else self.path(target), "wb")  # noqa: SIM115
+        self._files.append((target, file))
+        return file
+
+    def discard(self) -> None:
+        for _, file in self._files:
+            with suppress(OSError):
+                file.close()
+        for aside, _ in self._renames:
+            with suppress(OSError):
+                os.unlink(aside)
+        self._files, self._renames = [], []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                for target, file in self._files:
+                    with writing(target):
+                        file.close()
+                for aside, final in self._renames:
+                    with writing(final):
+                        os.replace(aside, final)
+        finally:
+            self.discard()

@@ -1,0 +1,124 @@
+"""Per-record reports as TSV or Parquet. The file's name picks the format and the compression."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO, Protocol
+
+import pyarrow as pa
+from xopen import xopen
+
+from sbf_dask.errors import UsageError, writing
+from sbf_dask.storage.atomic import AtomicOutputs, Target
+
+_COMPRESSIONS = ("gz", "zst", "bz2", "xz")
+_ROW_GROUP_ROWS = 1 << 18
+
+
+class ReportWriter(Protocol):
+    def encode(self, batch: pa.RecordBatch) -> Any:
+        """The part of writing that any thread can do."""
+
+    def write(self, encoded: Any) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Tsv:
+    """Fields are never quoted: ids hold no white space, and scripts expect them as they are."""
+
+    def __init__(self, name: str, file: BinaryIO, schema: pa.Schema) -> None:
+        self._name = name
+        self._header = "\t".join(schema.names).encode() + b"\n"
+        suffix = name.rpartition(".")[2]
+        self._file = file
+        if suffix in _COMPRESSIONS:
+            self._file = xopen(file, "wb", compresslevel=1, threads=0, format=suffix)
+
+    def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+        import pyarrow.compute as pc
+
+        fields = {name: batch[name].cast(pa.large_string()) for name in batch.schema.names}
+        if "file" in fields:
+            fields["file"] = pc.replace_substring_regex(fields["file"], "[\t\r\n]", " ")
+        *leading, last = fields.values()
+        ended = pc.binary_join_element_wise(last, _text(""), _text("\n"))
+        _, offsets, data = pc.binary_join_element_wise(*leading, ended, _text("\t")).buffers()
+        return data[: int.from_bytes(offsets[8 * len(batch) :][:8], "little")]
+
+    def write(self, encoded: Any) -> None:
+        # The header waits for the first rows, so that a bad input leaves standard output empty.
+        with writing(self._name):
+            self._file.write(self._header)
+            self._file.write(memoryview(encoded))
+        self._header = b""
+
+    def close(self) -> None:
+        self.write(b"")
+        self._file.close()
+
+
+def _text(value: str) -> pa.Scalar:
+    """`pyarrow.scalar` would import pandas."""
+    offsets = pa.py_buffer(bytes(8) + len(value).to_bytes(8, "little"))
+    return pa.Array.from_buffers(
+        pa.large_string(), 1, [None, offsets, pa.py_buffer(value.encode())]
+    )[0]
+
+
+class _Parquet:
+    def __init__(self, name: str, file: BinaryIO, schema: pa.Schema) -> None:
+        import pyarrow.parquet as pq
+
+        self._name = name
+        self._batches: list[pa.RecordBatch] = []
+        integers = [field.name for field in schema if pa.types.is_integer(field.type)]
+        self._writer = pq.ParquetWriter(
+            file,
+            schema,
+            use_dictionary=["file"],
+            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            write_statistics=["record"],
+        )
+
+    def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch
+
+    def write(self, encoded: pa.RecordBatch) -> None:
+        self._batches.append(encoded)
+        if sum(map(len, self._batches)) >= _ROW_GROUP_ROWS:
+            self._flush()
+
+    def _flush(self) -> None:
+        batches, self._batches = self._batches, []
+        if batches:
+            with writing(self._name):
+                self._writer.write_table(pa.Table.from_batches(batches))
+
+    def close(self) -> None:
+        try:
+            self._flush()
+        finally:
+            self._writer.close()
+
+
+@contextmanager
+def open_report(
+    outputs: AtomicOutputs, target: Target, schema: pa.Schema
+) -> Iterator[ReportWriter]:
+    name = os.fspath(target)
+    if name.lower().endswith(tuple(f".parquet.{suffix}" for suffix in _COMPRESSIONS)):
+        raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
+    is_parquet = name.lower().endswith(".parquet")
+    file = outputs.open(target)
+    with writing(name):
+        writer: ReportWriter = (_Parquet if is_parquet else _Tsv)(name, file, schema)
+    try:
+        yield writer
+    except BaseException:
+        if is_parquet:  # or its destructor would write to a closed file
+            with suppress(Exception):
+                writer.close()
+        raise
+    with writing(name):
+        writer.close()

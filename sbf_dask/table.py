@@ -1,0 +1,92 @@
+"""A range of a filter's shards in one device's memory, and what tasks do with it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sbf_dask.backends.base import Array, Backend, ShardRange, Symbols
+from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.storage.container import BLOCK_BYTES, Container, Draft
+from sbf_dask.storage.filter_file import Written
+
+
+class Table:
+    """`insert` and `probe` run within a `Backend.lane`; the other methods open their own.
+
+    Alone it answers for its own range only. The cluster's subclass asks the other ranges' owners.
+    """
+
+    def __init__(self, backend: Backend, config: Config, total: int, own: range) -> None:
+        self.backend = backend
+        self.config = config
+        self.own = own
+        with backend.lane():
+            self.kernels = backend.kernels(config)
+        self.shards = ShardRange(backend.allocate(len(own)), total, own.start)
+
+    def insert(self, symbols: Symbols, skipped: Array | None = None) -> int:
+        """Returns the number of k-mers, once they are all in."""
+        return int(self.backend.download(self.kernels.insert(self.shards, symbols, skipped)))
+
+    def probe(self, symbols: Symbols) -> Array:
+        return self.kernels.probe(self.shards, symbols)
+
+    def clear(self) -> None:
+        with self.backend.lane():
+            self.shards.words.fill(0)
+
+    def histogram(self, part: range) -> np.ndarray:
+        with self.backend.lane():
+            return self.backend.histogram(self._words(part))
+
+    def read(self, part: range) -> np.ndarray:
+        with self.backend.lane():
+            return self.backend.download(self._words(part)).copy()
+
+    def unite(self, part: range, words: np.ndarray) -> None:
+        with self.backend.lane():
+            self.backend.unite(self._words(part), self.backend.upload(words))
+
+    def load(self, container: Container) -> None:
+        """Replace the range with the file's."""
+        with self.backend.lane():
+            for part in _split(self.own, self.shards.total):
+                self._fill(self._words(part), part, container)
+
+    def unite_file(self, container: Container, step_bytes: int) -> None:
+        with self.backend.lane():
+            for part in _split(self.own, max(step_bytes // SHARD_BYTES, 1)):
+                words = self.backend.xp.empty(4 * len(part), np.uint64)
+                self._fill(words, part, container)
+                self.backend.unite(self._words(part), words)
+
+    def save(self, part: range, draft: Draft) -> Written:
+        checksums: dict[int, int] = {}
+
+        def save_aligned(piece: range) -> None:
+            start = piece.start * SHARD_BYTES
+            self.backend.drain(
+                self._words(piece).view(np.uint8),
+                lambda buffer, at: checksums.update(draft.write(buffer, start + at)),
+            )
+
+        with self.backend.lane():
+            for piece in _split(part, self.shards.total):
+                save_aligned(piece)
+        draft.flush()
+        return Written(checksums, self.histogram(part))
+
+    def _words(self, part: range) -> Array:
+        return self.shards.words[4 * (part.start - self.own.start) :][: 4 * len(part)]
+
+    def _fill(self, words: Array, part: range, container: Container) -> None:
+        start = part.start * SHARD_BYTES
+        self.backend.fill(words.view(np.uint8), lambda to, at: container.read_into(to, start + at))
+
+
+def _split(part: range, most: int) -> Iterator[range]:
+    """Pieces of at most `most` shards. The first ends where a checksummed block does."""
+    start, step = part.start, min(-part.start % (BLOCK_BYTES // SHARD_BYTES) or most, most)
+    while start < part.stop:
+        yield range(start, min(start + step, part.stop))
+        start, step = start + step, most
