@@ -1,0 +1,30 @@
+"""`sbf-dask merge`."""
+
+import click
+
+from sbf_dask.cli.options import job_options
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.operations import check_compatible
+from sbf_dask.storage.atomic import check_outputs
+from sbf_dask.storage.filter_file import FilterFile
+
+
+@click.command()
+@click.argument("first", metavar="FILTER")
+@click.argument("others", metavar="FILTER...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", required=True, help="The union to write.")
+@job_options
+def merge(first: str, others: tuple[str, ...], output: str, job: JobOptions) -> None:
+    """Write the union of filters that were built with the same options and size."""
+    base = FilterFile.open(first)
+    for path in others:
+        other = FilterFile.open(path)
+        check_compatible(path, other.config, other.shards, base.config, base.shards)
+    check_outputs([output], [first, *others], regular=True)
+    with job.session() as session:
+        session.runner().crew.check_folder(output)
+        with session.load(first, "sharded") as union:
+            for path in others:
+                union.union(path)
+            union.save(output)
+    FilterFile.open(output).occupancy.warn_if_overfull(output)

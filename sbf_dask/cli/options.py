@@ -1,0 +1,117 @@
+"""Options that several commands share."""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from sbf_dask.calling import Call
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.staging import Staging
+
+Command = Callable[..., Any]
+
+
+class Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> int:
+        from dask.utils import parse_bytes
+
+        try:
+            size = parse_bytes(value) if any(map(str.isdigit, str(value))) else 0
+        except (ValueError, OverflowError):
+            size = 0
+        if size <= 0:
+            self.fail(f"{value!r} is not a size such as 128MiB or 12GB", param, ctx)
+        return size
+
+
+def _with(options: list[Callable[[Command], Command]], command: Command) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+_JOB = [
+    click.option(
+        "--backend",
+        type=click.Choice(["auto", "gpu", "cpu"]),
+        default="auto",
+        help="auto (the default) uses GPUs if there are any; gpu never falls back.",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(1),
+        help="Default: one per GPU, or one CPU worker. With a scheduler, how many to wait for.",
+    ),
+    click.option("--chunk-size", type=Size(), help="Input bytes per task, from 1KiB."),
+    click.option("--worker-memory", type=Size(), help="The most that a worker gives a filter."),
+    click.option("--scheduler", metavar="ADDRESS", help="Use this running cluster."),
+    click.option("--scheduler-file", metavar="FILE", help="Use the cluster that FILE describes."),
+    click.option("--tls-ca-file", metavar="FILE", help="The cluster's certificate authority."),
+    click.option("--tls-cert", metavar="FILE", help="Our certificate for the cluster."),
+    click.option("--tls-key", metavar="FILE", help="That certificate's private key."),
+    click.option("--interface", metavar="NAME", help="Listen here instead of on loopback."),
+    click.option(
+        "--protocol",
+        type=click.Choice(["tls", "tcp", "ucx"]),
+        default="tls",
+        help="Between the workers that we start. Only tls (the default) keeps other users out.",
+    ),
+    click.option("--dashboard", metavar="[HOST]:PORT", help="Serve Dask's dashboard."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+]
+_CLUSTER = (
+    *("workers", "scheduler", "scheduler_file", "interface", "protocol", "dashboard"),
+    *("tls_ca_file", "tls_cert", "tls_key"),
+)
+
+
+def job_options(command: Command) -> Command:
+    """The command gets them as one argument, `job: JobOptions`."""
+
+    @wraps(command)
+    def gathered(
+        *, backend: str, chunk_size: int, worker_memory: int, quiet: bool, **others: Any
+    ) -> Any:
+        if quiet:
+            logging.getLogger("sbf_dask").setLevel(logging.WARNING)
+        cluster = {name: others.pop(name) for name in _CLUSTER}
+        job = JobOptions(backend, Staging(chunk_size), worker_memory, quiet, cluster)
+        return command(job=job, **others)
+
+    return _with(_JOB, gathered)
+
+
+placement_option = click.option(
+    "--placement",
+    type=click.Choice(["auto", "sharded", "replicated"]),
+    default="auto",
+    help="auto (the default) copies a filter to every worker if it fits.",
+)
+
+_CALL = [
+    click.option("--min-hits", type=click.IntRange(1), help="Match on this many k-mer hits."),
+    click.option(
+        "--min-fraction", type=click.FloatRange(0, 1), help="Match on this share of k-mers hit."
+    ),
+    click.option(
+        "--min-covered",
+        type=click.IntRange(1),
+        help="Match on this many bases within hits. The --min options given must all hold, and "
+        "replace the default call.",
+    ),
+]
+
+
+def call_options(command: Command) -> Command:
+    """The command gets them as one argument, `call: Call`."""
+
+    @wraps(command)
+    def gathered(*, min_hits: int, min_fraction: float, min_covered: int, **others: Any) -> Any:
+        return command(call=Call(min_hits, min_fraction, min_covered), **others)
+
+    return _with(_CALL, gathered)

@@ -1,0 +1,42 @@
+"""Progress bars with rate and time left, on a terminal only."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Self
+
+
+class Bars:
+    def __init__(self, quiet: bool) -> None:
+        self._display: Any = None
+        if not quiet and sys.stderr.isatty():
+            from rich import console, progress
+
+            self._display = progress.Progress(
+                *("{task.description}", progress.BarColumn(), progress.DownloadColumn()),
+                *(progress.TransferSpeedColumn(), progress.TimeRemainingColumn()),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+
+    def add(
+        self, label: str, inputs: Iterable[Any], beside: str | None = None
+    ) -> Callable[[int], None] | None:
+        """A `progress` argument for a pass over `inputs`. With a pipe, the end is not known.
+
+        There is no bar if `beside`, the pass's output, goes to the terminal too.
+        """
+        if self._display is None or (beside == "-" and sys.stdout.isatty()):
+            return None
+        files = [source.files for source in inputs]
+        total = sum(file.size for each in files for file in each) if all(files) else None
+        self._display.start()
+        return partial(self._display.advance, self._display.add_task(label, total=total))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._display is not None:
+            self._display.stop()

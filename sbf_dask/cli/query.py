@@ -1,0 +1,57 @@
+"""`sbf-dask query`."""
+
+import json
+import logging
+from dataclasses import asdict
+
+import click
+
+from sbf_dask.calling import Call
+from sbf_dask.cli.options import call_options, job_options, placement_option
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.errors import writing
+from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
+from sbf_dask.storage.filter_file import FilterFile
+
+logger = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("filter_path", metavar="FILTER")
+@click.argument("reads", metavar="READS...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    default="-",
+    help="The report: .tsv, .tsv.gz, .tsv.zst or .parquet. Default: TSV on standard output.",
+)
+@click.option("--summary", metavar="FILE", help="Write the totals as JSON.")
+@call_options
+@placement_option
+@job_options
+def query(
+    filter_path: str,
+    reads: tuple[str, ...],
+    output: str,
+    summary: str | None,
+    call: Call,
+    placement: str,
+    job: JobOptions,
+) -> None:
+    """Report how many of each record's k-mers a filter holds."""
+    FilterFile.open(filter_path).occupancy.warn_if_overfull(filter_path)
+    inputs = fastx_inputs(reads)
+    check_outputs([output, summary], [filter_path, *reads])
+    with AtomicOutputs() as outputs:
+        with job.session() as session, session.load(filter_path, placement) as loaded:
+            progress = session.bars.add("Querying", inputs, beside=output)
+            totals = loaded._query(inputs, call, progress).write(outputs, output)
+        if summary is not None:
+            with writing(summary):
+                outputs.open(summary).write(json.dumps(asdict(totals), indent=2).encode() + b"\n")
+    logger.info(
+        f"{totals.matched_records:,} of {totals.records:,} records match; "
+        f"{totals.hits:,} of {totals.kmers:,} k-mers hit"
+    )

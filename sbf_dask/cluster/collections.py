@@ -1,0 +1,155 @@
+"""Dask collections in and out: lazy reports, and bags or Series of sequences.
+
+Their tasks belong to the user's graph, so Dask may run them on any worker, and nothing restores a
+lost range for them: they fail instead.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+import pyarrow as pa
+from distributed import get_worker
+from distributed.protocol import to_serialize
+
+from sbf_dask import arrays, batches
+from sbf_dask.backends.base import COUNTS
+from sbf_dask.calling import Call
+from sbf_dask.cluster import plugin
+from sbf_dask.cluster.plugin import Holdings
+from sbf_dask.errors import UsageError, WorkerLostError
+from sbf_dask.fastx.chunk import Chunk, ChunkError
+from sbf_dask.fastx.chunker import Cutting
+from sbf_dask.fastx.inputs import Access, FastxInput, Input
+from sbf_dask.jobs import Counted, Query
+from sbf_dask.reports import report_batch, report_schema, whole_rows
+from sbf_dask.running.run import Context, Extent, Job
+
+
+@dataclass(frozen=True)
+class FilterHandle:
+    """All that a task needs to reach a filter as it is placed now."""
+
+    key: str
+    addresses: tuple[str, ...]
+    cutting: Cutting
+    symbol_width: int
+    deadline_seconds: float
+
+    def map(self, job: Job, source: Input | Chunk) -> list[Any]:
+        """Call it in a task. A worker that holds no part hands the work to one that does."""
+        worker, call = get_worker(), partial(_map_here, self, job, source)
+        if worker.address in self.addresses:
+            return plugin.unwrapped(plugin.task(call))
+        peer = worker.rpc(self.addresses[hash(worker.address) % len(self.addresses)])
+
+        async def forward() -> Any:
+            sent = peer.sbf_dask_forward(call=to_serialize(call))
+            return await asyncio.wait_for(sent, self.deadline_seconds)
+
+        try:
+            answer = asyncio.run_coroutine_threadsafe(forward(), worker.loop.asyncio_loop).result()
+        except OSError as error:
+            raise WorkerLostError(f"a worker with part of the filter was lost: {error!r}") from None
+        return plugin.unwrapped(answer)
+
+
+def _map_here(
+    handle: FilterHandle, job: Job, source: Input | Chunk, holdings: Holdings
+) -> list[Any]:
+    """A `ChunkError` ends the list, since only the results before it can place it."""
+    table, answers = holdings.table(handle.key), []
+    for chunk in [source] if isinstance(source, Chunk) else source.chunks(handle.cutting):
+        try:
+            with table.backend.lane():
+                answers.append(job(Context(table.backend, [table]), chunk))
+        except ChunkError as error:
+            return [*answers, error]
+    return answers
+
+
+def report_frame(handle: FilterHandle, inputs: Sequence[FastxInput], call: Call) -> Any:
+    """A partition per chunk of a plain or BGZF file, and one for each other file."""
+    import dask.dataframe as dd
+
+    schema, frames = report_schema(with_file=len(inputs) > 1), []
+    for source in inputs:
+        if source.access is Access.ONCE:
+            raise UsageError(f"{source.name}: a lazy report needs a file, not a pipe or a stream")
+        parts = source.chunks(handle.cutting) if source.access is Access.RANDOM else [source]
+        before: Any = Extent()
+        for part in parts:
+            counted = _task("query", partial(handle.map, Query(with_ids=True), part))
+            finish = partial(_frame, source.name, call, schema)
+            after = _task("place", _extent_after, before, counted)
+            frames.append(_task("report", finish, counted, after))
+            before = after
+    return dd.from_delayed(frames, meta=schema.empty_table().to_pandas(), verify_meta=False)
+
+
+def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    return dask.delayed(function, name=f"sbf-dask-{name}", pure=False, traverse=False)(*arguments)
+
+
+def _extent_after(before: Extent, results: list[Counted | ChunkError]) -> Extent:
+    for result in results:
+        if isinstance(result, ChunkError):
+            raise result.placed(before.records, before.line_feeds)
+        before = before.plus(result.extent)
+    return before
+
+
+def _frame(name: str, call: Call, schema: pa.Schema, results: list[Counted], after: Extent) -> Any:
+    first = after.records - sum(result.extent.records for result in results)
+    parts = [
+        report_batch(rows._replace(first=first + rows.first), call.matched(rows.counts), schema)
+        for rows in whole_rows(((0, result) for result in results), [name])
+    ]
+    return pa.Table.from_batches(parts, schema).to_pandas()
+
+
+def partitions(collection: Any) -> list[Any]:
+    is_series = getattr(collection, "ndim", None) == 1 and hasattr(collection, "divisions")
+    if not is_series and not type(collection).__module__.startswith("dask.bag"):
+        raise UsageError(f"data is a {type(collection).__name__}; use a Dask bag or Series")
+    return list(collection.to_delayed())
+
+
+def _sequences(handle: FilterHandle, partition: Any) -> batches.RecordsInput:
+    values = partition if hasattr(partition, "dtype") else list(partition)
+    return batches.RecordsInput(*arrays.host_records(values, None), handle.symbol_width)
+
+
+def _insert_partition(handle: FilterHandle, partition: Any) -> int:
+    return sum(a.value for a in handle.map(batches.insert_batch, _sequences(handle, partition)))
+
+
+def insert_partitions(handle: FilterHandle, collection: Any) -> Any:
+    """Lazy: the number of k-mers inserted."""
+    insert = partial(_insert_partition, handle)
+    return _task("count", sum, [_task("insert", insert, part) for part in partitions(collection)])
+
+
+def _query_partition(handle: FilterHandle, partition: Any) -> Any:
+    import pandas as pd
+
+    tables = [a.value for a in handle.map(batches.count_batch, _sequences(handle, partition))]
+    counts = np.concatenate([np.empty((len(COUNTS), 0), np.int64), *tables], axis=1)
+    index = partition.index if isinstance(partition, pd.Series) else None
+    return pd.DataFrame(dict(zip(COUNTS, counts, strict=True)), index)
+
+
+def query_partitions(handle: FilterHandle, collection: Any) -> Any:
+    """A lazy DataFrame with a row per sequence, which keeps a Series' index."""
+    import dask.dataframe as dd
+    import pandas as pd
+
+    parts, query = partitions(collection), partial(_query_partition, handle)
+    meta = pd.DataFrame(dict.fromkeys(COUNTS, np.empty(0, np.int64)))
+    if hasattr(collection, "divisions"):
+        return collection.map_partitions(query, meta=meta.set_index(collection._meta.index))
+    return dd.from_delayed([_task("query", query, part) for part in parts], meta=meta)

@@ -1,0 +1,257 @@
+"""A filter spread over the workers of a Dask cluster."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self
+
+import dask
+import numpy as np
+from distributed import Client, get_client
+
+from sbf_dask import batches
+from sbf_dask.batches import RecordsInput, SequenceInput
+from sbf_dask.building import build
+from sbf_dask.calling import Call
+from sbf_dask.cluster import collections
+from sbf_dask.cluster.crew import Crew, Unrecoverable, deadline_seconds
+from sbf_dask.cluster.exchange import RoutedTable
+from sbf_dask.cluster.layout import PLACEMENTS, Member, common_backend
+from sbf_dask.cluster.plugin import Holdings
+from sbf_dask.cluster.residence import Residence
+from sbf_dask.cluster.runner import ClusterRunner
+from sbf_dask.config import Config, whole_number
+from sbf_dask.errors import UsageError, WorkerLostError
+from sbf_dask.fastx.inputs import Sources, fastx_inputs
+from sbf_dask.inserting import Insertion
+from sbf_dask.operations import FilterOperations, Step, Value
+from sbf_dask.running.runner import Runner
+from sbf_dask.sizing import DEFAULT_BITS_PER_KMER
+from sbf_dask.staging import LANES, Staging
+from sbf_dask.storage.atomic import Target
+from sbf_dask.storage.container import Draft
+from sbf_dask.storage.filter_file import FilterFile, Written, write_filter
+from sbf_dask.table import Table
+
+_JOURNAL_BYTES = 64 << 20  # of sequences from memory, kept to restore a lost range
+
+
+def _histogram(table: RoutedTable) -> np.ndarray:
+    return table.histogram(table.duty)
+
+
+def _save(table: RoutedTable, draft: Draft) -> Written:
+    return table.save(table.duty, draft)
+
+
+def _client(client: Client | None) -> Client:
+    try:
+        return get_client() if client is None else client
+    except ValueError:
+        raise UsageError("there is no Dask client; create one, or use Filter") from None
+
+
+class DistributedFilter(FilterOperations):
+    """An empty filter of `bits` on the workers that `client` has now, each with a range of shards.
+
+    Ranges are sized to each worker's free memory, up to `worker_memory` bytes. When a worker is
+    lost, the filter is restored from its file and its inputs, and the operation goes on.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        bits: int,
+        client: Client | None = None,
+        backend: str = "auto",
+        *,
+        placement: str = "sharded",
+        chunk_size: int | None = None,
+        staging_bytes: int | None = None,
+        worker_memory: int | None = None,
+        threads_per_block: int | None = None,
+    ) -> None:
+        super().__init__(config, bits, Staging(chunk_size, staging_bytes))
+        if placement not in PLACEMENTS:
+            raise UsageError(f"placement is {placement!r}; use one of {PLACEMENTS}")
+        if worker_memory is not None:
+            whole_number("worker_memory", worker_memory, 1, 1 << 62, " bytes")
+        self._crew = Crew(_client(client), backend)
+        self._journal_bytes = 0
+        self._residence = Residence(
+            *(self._crew, config, self._shards, placement, self._staging),
+            *(worker_memory, threads_per_block),
+        )
+
+    @classmethod
+    def load(
+        cls,
+        path: Target,
+        client: Client | None = None,
+        backend: str = "auto",
+        *,
+        placement: str = "auto",
+        **options: Any,
+    ) -> Self:
+        """Each worker reads its own range. `options` are the constructor's."""
+        stored = FilterFile.open(path)
+        loaded = cls(stored.config, stored.bits, client, backend, placement=placement, **options)
+        try:
+            loaded._residence.recovering(partial(loaded._load, stored))
+        except BaseException:
+            loaded.close()
+            raise
+        loaded._rebase(stored)
+        return loaded
+
+    @classmethod
+    def from_fastx(
+        cls,
+        sources: Sources,
+        config: Config = Config(),
+        client: Client | None = None,
+        backend: str = "auto",
+        *,
+        bits_per_kmer: float = DEFAULT_BITS_PER_KMER,
+        exclude: Sources | None = None,
+        mask_low_complexity: bool = False,
+        **options: Any,
+    ) -> Self:
+        """A filter of the sources' k-mers, sized by a first pass that estimates their number."""
+        insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
+        staging = Staging(options.get("chunk_size"), options.get("staging_bytes"))
+        sizer = ClusterRunner(Crew(_client(client), backend), staging)
+        create = partial(cls, config, client=client, backend=backend, **options)
+        return build(insertion, None, bits_per_kmer, sizer, create)[0]
+
+    @property
+    def backend(self) -> str:
+        """It is "gpu" if every worker uses its GPU, and otherwise "cpu"."""
+        return common_backend(self._crew.members)
+
+    @property
+    def placement(self) -> str:
+        """Either "replicated" or "sharded". An insert makes a replicated filter sharded."""
+        return "replicated" if self._residence.layout.replicated else "sharded"
+
+    def close(self) -> None:
+        self._residence.close()
+
+    def clear(self) -> None:
+        self._residence.journal, self._journal_bytes = [], 0
+        self._residence.recovering(lambda: self._residence.each(Table.clear))
+
+    def save(self, path: Target) -> None:
+        """Each worker writes its own range. From now on, a lost range is restored from `path`."""
+        self._residence.recovering(partial(self._write, path))
+        self._rebase(FilterFile.open(path))
+
+    def lazy_report(self, sources: Sources, *, call: Call = Call()) -> Any:
+        """The report as a Dask DataFrame. Keep the filter open until it is computed."""
+        return collections.report_frame(self._handle(), fastx_inputs(sources), call)
+
+    def insert_records(self, data: Any, ranges: Any = None) -> Any:
+        """Also takes a Dask bag or Series of sequences."""
+        if not dask.is_dask_collection(data):
+            return super().insert_records(data, ranges)
+        step = partial(self._insert_collection, data)
+        return self._change(step, replay=step)
+
+    def query_records(self, data: Any, ranges: Any = None) -> Any:
+        """For a Dask bag or Series of sequences, the counts are a lazy Dask DataFrame."""
+        if not dask.is_dask_collection(data):
+            return super().query_records(data, ranges)
+        return collections.query_partitions(self._handle(), data)
+
+    def _handle(self, changes: bool = False) -> collections.FilterHandle:
+        if not changes:
+            self._residence.recovering(lambda: self._residence.each(type))
+        width = self.config.alphabet.symbol_width
+        return collections.FilterHandle(
+            self._residence.key,
+            tuple(member.address for member in self._crew.members),
+            self._runner().cutting(symbol_width=width),
+            width,
+            20 * deadline_seconds(),
+        )
+
+    def _insert_collection(self, data: Any) -> int:
+        inserted = collections.insert_partitions(self._handle(changes=True), data)
+        count = self._crew.compute(inserted)
+        self._residence.each(type)
+        return count
+
+    def _runner(self, *others: Self, changes: bool = False) -> Runner:
+        for other in others:
+            if not isinstance(other, DistributedFilter) or (
+                other._crew.client is not self._crew.client or other.backend != self.backend
+            ):
+                raise UsageError("filters used together must share a client and a back end")
+        residences = [each._residence for each in (self, *others) if each._residence.key]
+        return ClusterRunner(self._crew, self._residence.layout.staging, residences, changes)
+
+    def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
+        residence = self._residence
+        residence.recovering(residence.shard)
+        if retry:
+            result = residence.recovering(step)
+        else:
+            try:
+                result = step()
+            except WorkerLostError as error:
+                raise Unrecoverable(
+                    f"{error}, and input from a pipe cannot be read again; build from a file"
+                ) from None
+        if replay is None or residence.journal is None:
+            residence.journal = None
+        else:
+            residence.journal.append(replay)
+        return result
+
+    def _insert_memory(self, source: SequenceInput | RecordsInput) -> int:
+        def insert(source: SequenceInput | RecordsInput) -> int:
+            return sum(self._answers(batches.insert_batch, source, changes=True))
+
+        self._journal_bytes += source.size_bytes
+        if self._journal_bytes > _JOURNAL_BYTES:
+            return self._change(partial(insert, source), replay=None)
+        step = partial(insert, copy.deepcopy(source))  # the caller may reuse the buffer
+        return self._change(step, replay=step)
+
+    def _load(self, stored: FilterFile) -> None:
+        self._crew.each(Holdings.check_files, [stored.container.file])
+        self._residence.each(Table.load, stored.container)
+
+    def _rebase(self, stored: FilterFile) -> None:
+        self._residence.journal, self._journal_bytes = [partial(self._load, stored)], 0
+
+    def _histogram(self) -> np.ndarray:
+        return np.sum(self._residence.recovering(lambda: self._residence.each(_histogram)), axis=0)
+
+    def _write(self, path: Target) -> None:
+        write_filter(path, *self._shape, partial(self._residence.each, _save))
+
+    def _unite_file(self, stored: FilterFile) -> None:
+        step_bytes = LANES * self._residence.layout.staging.chunk_bytes(self.backend)
+        self._crew.each(Holdings.check_files, [stored.container.file])
+        self._residence.each(Table.unite_file, stored.container, step_bytes)
+
+    def _owners(self, part: range) -> Iterator[tuple[Member, range]]:
+        for index, member in enumerate(self._crew.members):
+            duty = self._residence.layout.duty(index)
+            if shared := range(max(duty.start, part.start), min(duty.stop, part.stop)):
+                yield member, shared
+
+    def _on_owner(self, member: Member, action: Callable[..., Value], *arguments: Any) -> Value:
+        return self._crew.one(member, Holdings.on_table, self._residence.key, action, *arguments)
+
+    def _read_shards(self, part: range) -> np.ndarray:
+        def read() -> list[np.ndarray]:
+            return [self._on_owner(member, Table.read, own) for member, own in self._owners(part)]
+
+        return np.concatenate(self._residence.recovering(read))
+
+    def _unite_shards(self, part: range, words: np.ndarray) -> None:
+        for member, own in self._owners(part):
+            own_words = words[4 * (own.start - part.start) :][: 4 * len(own)]
+            self._on_owner(member, Table.unite, own, own_words)

@@ -1,0 +1,130 @@
+"""A filter's presence on the workers, and how to bring it back when one of them is lost."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import dask
+
+from sbf_dask.cluster.crew import Crew, Unrecoverable, deadline_seconds, new_key, recovering
+from sbf_dask.cluster.exchange import ExchangeSettings
+from sbf_dask.cluster.layout import Layout, plan_layout
+from sbf_dask.cluster.plugin import Holdings
+from sbf_dask.config import Config
+from sbf_dask.errors import SbfError, UsageError, WorkerLostError
+from sbf_dask.operations import Step
+from sbf_dask.staging import Staging
+
+Value = TypeVar("Value")
+
+_EXCHANGE_DEADLINES = 4  # a batch may wait behind others, so it gets longer than a heartbeat
+
+logger = logging.getLogger(__name__)
+
+
+class Residence:
+    """`journal` has the steps that rebuild the filter from zeros; it is None if none can.
+
+    After a loss the whole filter is placed anew, under a new key, on the workers there are then.
+    Its ranges are read or replayed side by side, so that takes about as long as one would.
+    """
+
+    def __init__(
+        self,
+        crew: Crew,
+        config: Config,
+        shards: int,
+        placement: str,
+        staging: Staging,
+        worker_memory: int | None,
+        threads_per_block: int | None,
+    ) -> None:
+        self.crew = crew
+        self.journal: list[Step] | None = []
+        self.layout: Layout
+        self._config = config
+        self._placement = placement
+        self._plan = (shards, staging, worker_memory)
+        self._threads_per_block = threads_per_block
+        self._key = new_key()
+        self._leases: list[Any] = []
+        self._is_closed = False
+        self._is_whole = False
+        recovering(self._place, lambda lost: None)
+        logger.info("%s", self.layout)
+
+    @property
+    def key(self) -> str:
+        if self._is_closed:
+            raise UsageError("the filter is closed")
+        return self._key
+
+    def each(self, action: Callable[..., Value], *arguments: Any) -> list[Value]:
+        """Call `action(table, *arguments)` on every member."""
+        return self.crew.each(Holdings.on_table, self.key, action, *arguments)
+
+    def recovering(self, action: Callable[[], Value]) -> Value:
+        """Run an action that is safe to repeat."""
+
+        def on_whole_filter() -> Value:
+            self.require_whole()
+            return action()
+
+        return recovering(on_whole_filter, self.restore)
+
+    def require_whole(self) -> None:
+        """A restore that failed or was interrupted has left ranges that must not answer."""
+        if not self._is_whole and self.key:
+            raise WorkerLostError("part of the filter is missing")
+
+    def restore(self, lost: WorkerLostError) -> None:
+        if self.journal is None:
+            self._vacate()
+            raise Unrecoverable(
+                f"{lost}, and its part of the filter cannot be restored, since what was inserted "
+                "cannot be read again; build from files, or save the filter before using it"
+            )
+        logger.warning("%s; restoring the filter", lost)
+        try:
+            self._place()
+        except (WorkerLostError, UsageError):
+            raise
+        except SbfError as error:
+            raise Unrecoverable(f"{lost}, and the filter cannot be restored: {error}") from None
+
+    def shard(self) -> None:
+        """Inserts go to one owner each, so replicas would fall out of step."""
+        self._placement = "sharded"
+        if self.layout.replicated and len(self.layout.members) > 1:
+            self._place()
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed, self.journal = True, None
+            if self.crew.client.status == "running":
+                self._vacate()
+
+    def _vacate(self) -> None:
+        self._is_whole = False
+        if self._leases:
+            self._leases = []
+            self.crew.release(self._key)
+
+    def _place(self) -> None:
+        shards, staging, worker_memory = self._plan
+        self._vacate()
+        self.crew.muster()
+        self.layout = plan_layout(
+            self.crew.members, shards, self._placement, staging, worker_memory
+        )
+        self._key = new_key()
+        self._leases = self.crew.lease(self._key)
+        settings = ExchangeSettings(
+            _EXCHANGE_DEADLINES * deadline_seconds(),
+            bool(dask.config.get("sbf-dask.same-host-exchange", True)),
+        )
+        arguments = (self._config, self.layout, settings, self._threads_per_block)
+        self.crew.each(Holdings.hold, self._key, *arguments)
+        for step in self.journal or ():
+            step()
+        self._is_whole = True
