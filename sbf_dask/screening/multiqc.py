@@ -2,8 +2,6 @@
 
 from sbf_dask.screening.summary import SheetSummary, json_text
 
-MULTIQC_ENDING = "_mqc.json"
-
 
 def multiqc_text(sheet: SheetSummary) -> str:
     """One stacked bar for each finished sample.

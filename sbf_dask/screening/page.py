@@ -1,12 +1,13 @@
 """A summary as one HTML page that needs no script, network or other file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import cycle, islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sbf_dask import __version__
+from sbf_dask.calling import Call
 from sbf_dask.screening.summary import FRACTION_STEPS, ScreenSummary, SheetSummary, percent_text
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -35,8 +36,7 @@ class _Histogram:
         return [10**power for power in range(self.decades + 1)]
 
 
-def page_text(sheet: SheetSummary, call: str) -> str:
-    """The page for `sheet`. `call` says in words when a read matched."""
+def page_text(sheet: SheetSummary, call: Call) -> str:
     environment = Environment(
         loader=PackageLoader("sbf_dask.screening", ""),
         autoescape=True,
@@ -50,7 +50,7 @@ def page_text(sheet: SheetSummary, call: str) -> str:
     return environment.get_template("page.html").render(
         sheet=sheet,
         total=sheet.total,
-        call=call,
+        thresholds={name: value for name, value in asdict(call).items() if value is not None},
         colours=[*colours, *several, "var(--unmatched)"],
         version=__version__,
     )

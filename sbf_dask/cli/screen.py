@@ -1,0 +1,152 @@
+"""`sbf-dask screen`."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import click
+from rich.console import Console
+
+from sbf_dask.calling import Call
+from sbf_dask.cli.options import call_options, job_options, placement_option
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.errors import InputError, UsageError
+from sbf_dask.running.runner import Progress
+from sbf_dask.screening.digests import Digests
+from sbf_dask.screening.names import name_of_file
+from sbf_dask.screening.panel import Filters
+from sbf_dask.screening.plate import COMPRESSIONS, KEPT, SheetRequest
+from sbf_dask.screening.single import SampleReads, ScreenRequest
+from sbf_dask.screening.terminal import sheet_table, summary_table
+from sbf_dask.storage.filter_file import FilterFile
+
+_FOR_ONE_SAMPLE = ("matched", "matched2", "unmatched", "unmatched2", "report")
+_FOR_A_SHEET = ("outdir", "keep", "compression")
+
+
+@click.command()
+@click.argument("filter_path", metavar="FILTER")
+@click.argument("reads", metavar="[R1 [R2]]", nargs=-1)
+@click.option(
+    "--filter",
+    "more_filters",
+    metavar="FILE",
+    multiple=True,
+    help="Another filter for the same pass. May be repeated.",
+)
+@click.option("--interleaved", is_flag=True, help="Mates alternate in one file.")
+@click.option("--matched", metavar="FILE", help="Write the reads that match a filter.")
+@click.option("--matched2", metavar="FILE", help="Their second mates. Default: interleaved.")
+@click.option("--unmatched", metavar="FILE", help="Write the reads that match no filter.")
+@click.option("--unmatched2", metavar="FILE", help="Their second mates. Default: interleaved.")
+@click.option("--report", metavar="FILE", help="Write a row per read, as TSV or .parquet.")
+@click.option("--summary", metavar="FILE", help="Write the totals as JSON.")
+@click.option("--html", metavar="FILE", help="Write the totals as a web page.")
+@click.option("--multiqc", metavar="FILE", help="Write them for MultiQC; end FILE in _mqc.json.")
+@click.option("--samples", metavar="SHEET", help="A CSV or TSV of sample,fastq_1,fastq_2.")
+@click.option("--outdir", metavar="DIR", help="Where the samples' reads and summaries go.")
+@click.option("--keep", type=click.Choice([*KEPT]), help="The reads for DIR. Default: both.")
+@click.option(
+    "--compression", type=click.Choice([*COMPRESSIONS]), help="Of the reads in DIR. Default: gzip."
+)
+@call_options
+@placement_option
+@job_options
+def screen(
+    filter_path: str,
+    reads: tuple[str, ...],
+    more_filters: tuple[str, ...],
+    interleaved: bool,
+    samples: str | None,
+    call: Call,
+    placement: str,
+    job: JobOptions,
+    **outputs: Any,
+) -> None:
+    """Split reads into those that match a filter and the rest.
+
+    A pair matches when either mate does. An output's name picks its compression (.gz, .zst), and -
+    is standard input or output. With no output named, only a summary is printed.
+    """
+    _check_mode(reads, samples, outputs)
+    filter_paths = _filter_paths([filter_path, *more_filters])
+    digests = {name: outputs[name] for name in ("summary", "html", "multiqc") if outputs[name]}
+    messages = Console(stderr=True, quiet=job.quiet)
+    if samples is None:
+        request = ScreenRequest(
+            SampleReads.of(reads[0], reads[1:] or None, interleaved),
+            (outputs["matched"], outputs["matched2"]),
+            (outputs["unmatched"], outputs["unmatched2"]),
+            outputs["report"],
+            Digests(**digests),
+            call,
+        )
+        request.check([*filter_paths.values()])
+        beside = "-" if "-" in request.targets else None
+        with _loaded(filter_paths, placement, job, request.reads.sources, beside) as loaded:
+            summary = request.run(*loaded)
+        (messages if request.targets else Console()).print(summary_table(summary))
+        return
+
+    keep, compression = outputs["keep"] or "both", outputs["compression"] or "gzip"
+    plate = SheetRequest.of(samples, outputs["outdir"], keep, compression, interleaved, call)
+    plate = replace(plate, digests=replace(plate.digests, **digests))
+    plate.check([*filter_paths.values()])
+    with _loaded(filter_paths, placement, job, plate.sources) as loaded:
+        sheet = plate.run(*loaded)
+    messages.print(sheet_table(sheet))
+    if sheet.failed:
+        raise InputError(
+            f"{len(sheet.failed)} of {len(sheet.samples)} samples failed "
+            f"({', '.join(sample.name for sample in sheet.failed)}); mend their files and run "
+            "the same command again, which skips the finished samples"
+        )
+
+
+def _check_mode(reads: Sequence[str], samples: str | None, outputs: dict[str, Any]) -> None:
+    if bool(reads) == (samples is not None):
+        raise UsageError("give either the reads of one sample, or a sheet with --samples")
+    if len(reads) > 2:
+        raise UsageError(
+            f"{len(reads)} files of reads were given; give one, or two of mates. Use --samples "
+            "for more lanes or samples, and --filter for more filters"
+        )
+    for name in _FOR_A_SHEET if reads else _FOR_ONE_SAMPLE:
+        if outputs[name] is not None:
+            raise UsageError(f"--{name} {'needs' if reads else 'cannot go with'} --samples")
+    for name, value in outputs.items():
+        if value == "":  # an unset shell variable, most likely
+            raise UsageError(f"--{name} is empty; give it a name")
+    if samples is not None and outputs["outdir"] is None:
+        raise UsageError("--samples needs --outdir")
+
+
+def _filter_paths(paths: Sequence[str]) -> dict[str, str]:
+    """By name, each checked. Files of one name in different folders are numbered."""
+    named: dict[str, str] = {}
+    for number, path in enumerate(paths, start=1):
+        FilterFile.open(path).occupancy.warn_if_overfull(path)
+        if any(os.path.samefile(path, earlier) for earlier in named.values()):
+            raise UsageError(f"{path}: this filter is given twice")
+        name = name_of_file(path)
+        while name in named:
+            name = f"{name}_{number}"
+        named[name] = path
+    return named
+
+
+@contextmanager
+def _loaded(
+    paths: dict[str, str],
+    placement: str,
+    job: JobOptions,
+    inputs: Iterable[Any],
+    beside: str | None = None,
+) -> Iterator[tuple[Filters, Progress | None]]:
+    with job.session() as session, ExitStack() as stack:
+        filters = {
+            name: stack.enter_context(session.load(path, placement)) for name, path in paths.items()
+        }
+        yield filters, session.bars.add("Screening", inputs, beside)

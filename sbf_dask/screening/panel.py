@@ -1,0 +1,59 @@
+"""The filters of one screen, with their names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import xxhash
+
+from sbf_dask.errors import UsageError
+from sbf_dask.operations import FilterOperations
+from sbf_dask.running.runner import Runner
+from sbf_dask.screening.names import NAME_RULE, is_valid_name
+from sbf_dask.screening.summary import FilterCounts, ScreenSummary
+
+Filters = FilterOperations | Sequence[FilterOperations] | Mapping[str, FilterOperations]
+
+_FINGERPRINT_SHARDS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Panel:
+    names: tuple[str, ...]
+    filters: tuple[FilterOperations, ...]
+
+    @classmethod
+    def of(cls, filters: Filters) -> "Panel":
+        if isinstance(filters, Sequence):
+            filters = {f"filter{number}": each for number, each in enumerate(filters, start=1)}
+        elif not isinstance(filters, Mapping):
+            filters = {"filter": filters}
+        if not filters or not all(isinstance(each, FilterOperations) for each in filters.values()):
+            raise UsageError(
+                "filters must be a Filter or DistributedFilter, a list of them, or a dict of them "
+                "by name; load a file with Filter.load"
+            )
+        for name in filters:
+            if not isinstance(name, str) or not is_valid_name(name):
+                raise UsageError(f"{name!r} cannot name a filter. A name must {NAME_RULE}")
+        return cls(tuple(filters), tuple(filters.values()))
+
+    def runner(self) -> Runner:
+        return self.filters[0]._runner(*self.filters[1:])
+
+    def empty_summary(self, paired: bool) -> ScreenSummary:
+        return ScreenSummary(tuple(map(FilterCounts, self.names)), paired)
+
+    def fingerprints(self) -> dict[str, str]:
+        """By name, a value that changes with a filter's content, but not with its placement.
+
+        It covers a small filter bit for bit. Of a large one, which would take long to fetch, it
+        covers the first shards and the number of shards with each count of bits.
+        """
+        fingerprints = {}
+        for name, each in zip(self.names, self.filters, strict=True):
+            digest = xxhash.xxh3_128(
+                repr((each.config.to_dict(), each._histogram().tolist())).encode()
+            )
+            digest.update(each._read_shards(range(min(each.num_shards, _FINGERPRINT_SHARDS))).data)
+            fingerprints[name] = digest.hexdigest()
+        return fingerprints

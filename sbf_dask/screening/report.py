@@ -1,0 +1,68 @@
+"""A screen's per-record report: the columns of a query's, and one for each of several filters."""
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sbf_dask.reports import Rows, from_numpy, id_array, report_batch, report_schema
+from sbf_dask.screening.job import Evidence, Screened
+from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.report_file import open_report
+from sbf_dask.threads import map_ahead
+
+_CHUNKS_AHEAD = 4
+
+
+def reported(
+    results: Iterable[Screened],
+    outputs: AtomicOutputs,
+    target: Target,
+    names: Sequence[str],
+    with_file: bool,
+) -> Generator[Screened, None, None]:
+    """Pass `results` on, once their rows are written."""
+    shared = report_schema(with_file=with_file)
+    extra = [pa.field(f"matched_{name}", pa.int8(), False) for name in names if len(names) > 1]
+    with open_report(outputs, target, pa.schema([*shared, *extra])) as writer:
+
+        def convert(numbered: tuple[int, Screened]) -> tuple[Screened, Any]:
+            first, screened = numbered
+            assert screened.evidence is not None
+            batch = _batch(screened.evidence, first, shared)
+            for field, called in zip(extra, screened.evidence.called, strict=False):
+                batch = batch.append_column(field, from_numpy(called.astype(np.int8)))
+            return screened, writer.encode(batch)
+
+        for screened, encoded in map_ahead(convert, _numbered(results), _CHUNKS_AHEAD):
+            writer.write(encoded)
+            yield screened
+
+
+def _numbered(results: Iterable[Screened]) -> Generator[tuple[int, Screened], None, None]:
+    """Each chunk that has records, with the position of its first record in its file."""
+    first = 0
+    for screened in results:
+        if screened.evidence and screened.evidence.is_first:
+            first = 0
+        if screened.extent.records:
+            yield first, screened
+        first += screened.extent.records
+
+
+def _batch(evidence: Evidence, first: int, schema: pa.Schema) -> pa.RecordBatch:
+    """Rows of two files alternate, as their mates would in one."""
+    step, matched = len(evidence.files), evidence.called.max(axis=0)
+    batches = [
+        report_batch(
+            Rows(file, first, evidence.counts[:, side::step], id_array(*ids)),
+            matched[side::step].copy(),
+            schema,
+        )
+        for side, (file, ids) in enumerate(zip(evidence.files, evidence.ids, strict=True))
+    ]
+    if step == 1:
+        return batches[0]
+    order = np.arange(len(matched)).reshape(step, -1).T.ravel()
+    return pa.concat_batches(batches).take(from_numpy(order))

@@ -1,0 +1,127 @@
+"""Cutting chosen records out of a chunk's text and compressing them, on all cores."""
+
+import bz2
+import lzma
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from isal import isal_zlib
+from numba import njit
+
+from sbf_dask.fastx.chunk import Format
+from sbf_dask.fastx.parser import gather
+from sbf_dask.storage.atomic import Target
+from sbf_dask.threads import parallel_map
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_PIECE_BYTES = 2 << 20  # stays in a core's cache between being gathered and being compressed
+_LINE_FEED = 10
+
+# Each call gives a whole gzip member, zstd frame or stream, and these formats all concatenate.
+_COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
+    ".gz": partial(isal_zlib.compress, level=1, wbits=31),
+    ".zst": partial(zstd.compress, options={zstd.CompressionParameter.checksum_flag: 1}),
+    ".bz2": bz2.compress,
+    ".xz": partial(lzma.compress, preset=1),
+}
+
+
+def compression_of(target: Target) -> str | None:
+    """The ending of an output's name, if that asks for compression."""
+    ending = os.path.splitext(target)[1].lower()
+    return ending if ending in _COMPRESSORS else None
+
+
+def compress(data: Any, compression: str | None) -> Any:
+    return _COMPRESSORS[compression](data) if compression else data
+
+
+class Spans(NamedTuple):
+    """Record i is `text[starts[i]:stops[i]]`."""
+
+    text: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def of(
+        cls, text: np.ndarray, kind: Format, offsets: np.ndarray, lengths: np.ndarray
+    ) -> "Spans":
+        stops = np.append(offsets[1:], len(text))[: len(offsets)]
+        if kind == "fastq":
+            _drop_blank_lines(text, stops, lengths.astype(np.int64))
+        return cls(text, offsets, stops)
+
+    def take(self, chosen: np.ndarray | slice) -> "Spans":
+        return Spans(self.text, self.starts[chosen], self.stops[chosen])
+
+    def is_unterminated(self) -> bool:
+        """Whether the last record came from the end of a file with no final line feed."""
+        return len(self.stops) > 0 and bool(self.text[self.stops[-1] - 1] != _LINE_FEED)
+
+    def interleaved_with(self, mates: "Spans") -> "Spans":
+        ending = np.full(int(self.is_unterminated()), _LINE_FEED, np.uint8)
+        shift = len(self.text) + len(ending)
+        stops = self.stops.copy()
+        stops[-1:] += len(ending)
+        return Spans(
+            np.concatenate([self.text, ending, mates.text]),
+            np.column_stack([self.starts, mates.starts + shift]).ravel(),
+            np.column_stack([stops, mates.stops + shift]).ravel(),
+        )
+
+
+class Encoded(NamedTuple):
+    """One chunk's share of one output."""
+
+    pieces: list[Any]
+    is_unterminated: bool
+
+
+def encode(selections: Sequence[tuple[Spans, str | None]]) -> list[Encoded]:
+    """The bytes of each selection of records, in its compression."""
+    work = [
+        (number, piece, compression)
+        for number, (spans, compression) in enumerate(selections)
+        for piece in _pieces(spans)
+    ]
+    encoded = [Encoded([], spans.is_unterminated()) for spans, _ in selections]
+    done = parallel_map(lambda item: compress(_joined(item[1]).data, item[2]), work)
+    for (number, _, _), piece in zip(work, done, strict=True):
+        encoded[number].pieces.append(np.frombuffer(piece, np.uint8))
+    return encoded
+
+
+def _pieces(spans: Spans) -> list[Spans]:
+    piece_numbers = np.cumsum(spans.stops - spans.starts) // _PIECE_BYTES
+    firsts = np.flatnonzero(np.diff(piece_numbers, prepend=-1)).tolist()
+    return [spans.take(slice(*bounds)) for bounds in pairwise([*firsts, len(spans.starts)])]
+
+
+def _joined(spans: Spans) -> np.ndarray:
+    sizes = spans.stops - spans.starts
+    ends = np.cumsum(sizes)
+    return gather(spans.text, np.ascontiguousarray(spans.starts), sizes, ends - sizes, ends[-1])
+
+
+@njit(nogil=True, cache=True)
+def _drop_blank_lines(text: np.ndarray, stops: np.ndarray, lengths: np.ndarray) -> None:
+    """Blank lines between FASTQ records belong to neither, and may fall in either's chunk."""
+    for record in range(len(stops)):
+        stop = stops[record]
+        while stop > 0 and (text[stop - 1] == 32 or 9 <= text[stop - 1] <= 13):
+            stop -= 1
+        line_feeds = 1 if lengths[record] else 2  # an empty read's quality line is blank
+        while line_feeds and stop < stops[record]:
+            line_feeds -= text[stop] == _LINE_FEED
+            stop += 1
+        stops[record] = stop

@@ -1,0 +1,157 @@
+"""Screening one sample."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from sbf_dask.calling import Call
+from sbf_dask.errors import UsageError
+from sbf_dask.fastx.inputs import FastxInput, Input, Sources, fastx_inputs
+from sbf_dask.fastx.mates import MatedInput
+from sbf_dask.running.ordering import results
+from sbf_dask.running.runner import Progress
+from sbf_dask.screening.digests import Digests
+from sbf_dask.screening.job import Outlet, ScreenJob
+from sbf_dask.screening.names import name_of_file
+from sbf_dask.screening.outputs import SampleWriter
+from sbf_dask.screening.panel import Filters, Panel
+from sbf_dask.screening.report import reported
+from sbf_dask.screening.selection import compression_of
+from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+
+
+def screen(
+    filters: Filters,
+    reads: Sources,
+    mates: Sources | None = None,
+    *,
+    interleaved: bool = False,
+    matched: Target | None = None,
+    matched2: Target | None = None,
+    unmatched: Target | None = None,
+    unmatched2: Target | None = None,
+    report: Target | None = None,
+    summary: Target | None = None,
+    html: Target | None = None,
+    multiqc: Target | None = None,
+    call: Call = Call(),
+    progress: Progress | None = None,
+) -> ScreenSummary:
+    """Split reads into those that match any of the filters and the rest, in one pass.
+
+    `filters` is one filter, a list, or a dict by name. Lists of `reads` and `mates` are lanes of
+    one sample. A pair matches when either mate does; without `matched2` or `unmatched2`, pairs are
+    written interleaved. Outputs appear together once all are complete.
+    """
+    request = ScreenRequest(
+        SampleReads.of(reads, mates, interleaved),
+        (matched, matched2),
+        (unmatched, unmatched2),
+        report,
+        Digests(summary, html, multiqc),
+        call,
+    )
+    request.check()
+    return request.run(filters, progress)
+
+
+@dataclass(frozen=True)
+class SampleReads:
+    """One sample's inputs, which are known to exist."""
+
+    lanes: tuple[tuple[FastxInput, ...], ...]
+    interleaved: bool
+
+    @classmethod
+    def of(cls, reads: Sources, mates: Sources | None, interleaved: bool) -> "SampleReads":
+        if mates is None:
+            return cls(tuple(zip(fastx_inputs(reads))), interleaved)
+        if interleaved:
+            raise UsageError("interleaved pairs come in one file, and a file of mates was given")
+        firsts, seconds = fastx_inputs(reads), fastx_inputs(mates)
+        if len(firsts) != len(seconds):
+            raise UsageError(f"there are {len(firsts)} files of reads and {len(seconds)} of mates")
+        lanes = tuple(zip(firsts, seconds, strict=True))
+        for first, second in lanes:
+            if _identity(first) == _identity(second):
+                raise UsageError(
+                    f"{second.name} is given as both reads and mates; name the second file, "
+                    "or give this one once, as interleaved"
+                )
+        return cls(lanes, False)
+
+    @property
+    def paired(self) -> bool:
+        return self.interleaved or len(self.lanes[0]) == 2
+
+    @property
+    def sources(self) -> list[FastxInput]:
+        return [source for lane in self.lanes for source in lane]
+
+    def as_input(self) -> Input:
+        """A lone file of single reads needs no counting, so all workers can share a plain one."""
+        if len(self.sources) == 1 and not self.interleaved:
+            return self.sources[0]
+        return MatedInput(self.lanes, self.interleaved)
+
+
+def _identity(source: FastxInput) -> object:
+    return source.file.path if source.file else source.stream or source.name
+
+
+@dataclass(frozen=True)
+class ScreenRequest:
+    """All of a screen but its filters, so that it can be refused before they are loaded."""
+
+    reads: SampleReads
+    matched: tuple[Target | None, Target | None]
+    unmatched: tuple[Target | None, Target | None]
+    report: Target | None
+    digests: Digests
+    call: Call
+
+    @property
+    def targets(self) -> list[Target]:
+        return _named([*self.matched, *self.unmatched, self.report, *self.digests.targets])
+
+    def check(self, other_inputs: Sequence[Target] = ()) -> None:
+        if not isinstance(self.call, Call):
+            raise UsageError(f"call is a {type(self.call).__name__}; use a Call")
+        for kind, (first, second) in (("matched", self.matched), ("unmatched", self.unmatched)):
+            if second is not None and not self.reads.paired:
+                raise UsageError(f"{kind}2 is for pairs; give a file of mates, or say interleaved")
+            if second is not None and first is None:
+                raise UsageError(f"{kind}2 takes only the second mates; name {kind} as well")
+        check_outputs(self.targets, [*other_inputs, *(each.name for each in self.reads.sources)])
+
+    def run(self, filters: Filters, progress: Progress | None) -> ScreenSummary:
+        panel = Panel.of(filters)
+        outlets = tuple(
+            Outlet(is_matched, tuple(map(compression_of, _named(targets))))
+            for is_matched, targets in ((True, self.matched), (False, self.unmatched))
+            if _named(targets)
+        )
+        with_report = self.report is not None
+        job = ScreenJob(panel.names, self.call, outlets, self.reads.interleaved, with_report)
+        runner = panel.runner()
+        with AtomicOutputs() as outputs, ExitStack() as stack:
+            targets = _named([*self.matched, *self.unmatched])
+            writer = SampleWriter(outputs, targets, panel.empty_summary(self.reads.paired))
+            events = runner.map(job, [self.reads.as_input()], runner.cutting(), progress)
+            chunks = (screened for _, screened in stack.enter_context(closing(results(events))))
+            if self.report is not None:
+                with_file = len(self.reads.sources) > 1
+                chunks = reported(chunks, outputs, self.report, panel.names, with_file)
+            for screened in stack.enter_context(closing(chunks)):
+                writer.add(screened)
+            writer.finish()
+
+            name = name_of_file(self.reads.sources[0].name, first_mate=self.reads.paired)
+            sheet = SheetSummary((SampleResult(name, writer.summary),), writer.summary)
+            self.digests.write(outputs, writer.summary.to_dict(), sheet, self.call)
+        return writer.summary
+
+
+def _named(targets: Iterable[Target | None]) -> list[Target]:
+    return [target for target in targets if target is not None]

@@ -1,0 +1,91 @@
+import csv
+import io
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from rich.console import Console
+
+from sbf_dask import Call
+from sbf_dask.screening.multiqc import multiqc_text
+from sbf_dask.screening.page import page_text
+from sbf_dask.screening.summary import (
+    FilterCounts,
+    SampleResult,
+    ScreenSummary,
+    SheetSummary,
+    percent_text,
+)
+from sbf_dask.screening.terminal import sheet_table, summary_table
+
+SUMMARY = ScreenSummary(
+    (FilterCounts("human", 9000, 4500, 1500, 1400), FilterCounts("phiX", 9000, 900, 300, 200)),
+    paired=True,
+    records=2000,
+    matched_records=1700,
+    matched_histogram=(0,) * 20 + (1700,),
+    unmatched_histogram=(290, 10) + (0,) * 19,
+)
+HOSTILE = '<script src="x">[/bold]'
+SHEET = SheetSummary((SampleResult("A", SUMMARY), SampleResult("B", error=HOSTILE)), SUMMARY)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.words = set(), [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.words.append(data)
+
+
+def test_the_page_shows_every_count_and_needs_nothing_else():
+    text = page_text(SHEET, Call(min_hits=7))
+    page = Page(text)
+    assert {
+        "Only human: 1,400 reads (70.00%)",
+        "Several filters: 100 reads (5.00%)",
+        "Unmatched: 300 reads (15.00%)",
+        "No hit: 0 matched, 290 unmatched",
+        "Over 95% to 100%: 1,700 matched, 0 unmatched",
+    } <= {value for name, value in page.attributes if name == "title"}
+    assert HOSTILE in page.words and "min_hits = 7" in text
+    assert not page.tags & {"script", "link", "img"} and "url(" not in text
+    assert not {name for name, _ in page.attributes} & {"src", "href"}
+
+
+def test_terminal_tables_show_the_counts():
+    def rows(table):
+        console = Console(file=io.StringIO(), width=80)
+        console.print(table)
+        return [line.split() for line in console.file.getvalue().splitlines()]
+
+    starts = [row[:3] for row in rows(summary_table(SUMMARY))]
+    assert ["phiX", "300", "15.00%"] in starts and ["several", "filters", "100"] in starts
+    assert ["A", "2,000", "85.00%", "75.00%", "15.00%", "screened"] in rows(sheet_table(SHEET))
+    assert ["B", "failed"] in rows(sheet_table(SHEET))
+
+
+def test_a_share_never_rounds_to_none_or_all():
+    shares = [percent_text(part, 10**6) for part in (0, 1, 123_456, 10**6 - 1, 10**6)]
+    assert shares == ["0%", "<0.01%", "12.35%", ">99.99%", "100%"]
+
+
+@pytest.mark.skipif(not shutil.which("multiqc"), reason="multiqc is not on PATH")
+def test_multiqc_draws_the_samples_of_separate_runs_in_one_plot(tmp_path):
+    other = SheetSummary((SampleResult("C", SUMMARY + SUMMARY),), SUMMARY + SUMMARY)
+    (tmp_path / "one_mqc.json").write_text(multiqc_text(SHEET))
+    (tmp_path / "two_mqc.json").write_text(multiqc_text(other))
+    subprocess.run(["multiqc", "--strict", "--no-version-check", "."], cwd=tmp_path, check=True)
+    with (tmp_path / "multiqc_data/multiqc_sbf_dask_screen_plot.txt").open() as file:
+        assert list(csv.reader(file, delimiter="\t")) == [
+            ["Sample", "Only human", "Only phiX", "Several filters", "Unmatched"],
+            ["A", "1400", "200", "100", "300"],
+            ["C", "2800", "400", "200", "600"],
+        ]

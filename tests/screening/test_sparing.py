@@ -1,0 +1,78 @@
+"""Filters built to spare a target's k-mers, or those of low complexity."""
+
+from collections import Counter
+
+import pytest
+
+from sbf_dask import Config, Filter
+from sbf_dask.screening.single import screen
+from tests.oracle import Oracle, fasta, mutated, random_text, reverse_complement, stored_payload
+from tests.screening.world import saved
+
+K, SHARDS = 31, 2048
+HOST = random_text("host", 4000)
+TARGET = (
+    random_text(1, 300) + reverse_complement(HOST[1000:1500]) + mutated(2, HOST[2000:3000], 0.05)
+)
+REPEATS = "".join(
+    random_text(unit, 150) + unit * (90 // len(unit)) for unit in ("A", "CA", "TTAGGG")
+)
+
+
+def kmers_of(text):
+    return [text[at : at + K] for at in range(len(text) - K + 1)]
+
+
+def is_low_complexity(kmer):
+    triplets = Counter(kmer[at : at + 3] for at in range(K - 2))
+    return sum(count * (count - 1) // 2 for count in triplets.values()) > 2 * (K - 3)
+
+
+def built(tmp_path, backend, reference, **options):
+    made = Filter(Config(K), 256 * SHARDS, backend, chunk_size=1024)
+    summary = made.insert_fastx(saved(tmp_path / "ref.fa", fasta([("ref", reference)])), **options)
+    made.save(tmp_path / "ref.sbf")
+    return made, summary.kmers, stored_payload(tmp_path / "ref.sbf")
+
+
+def payload_of(kmers):
+    oracle = Oracle(Config(K), SHARDS)
+    for kmer in kmers:
+        oracle.insert(kmer)
+    return oracle.payload()
+
+
+def test_exclusion_drops_the_targets_kmers_on_both_strands_and_no_other(tmp_path, backend):
+    target = saved(tmp_path / "target.fa.gz", fasta([("target", TARGET.lower())]))
+    host, inserted, payload = built(tmp_path, backend, HOST, exclude=target)
+    spared = {*kmers_of(TARGET), *kmers_of(reverse_complement(TARGET))}
+    kept = [kmer for kmer in kmers_of(HOST) if kmer not in spared]
+    assert inserted == len(kept) < len(HOST) - 600
+    assert payload == payload_of(kept)
+
+    reads = [(str(at), TARGET[at : at + 150]) for at in range(300, 650, 10)]
+    reads = saved(tmp_path / "reads.fq", [*reads, ("host", HOST[:150])])
+    assert screen(host, reads).matched_records == 1
+
+
+def test_masking_drops_exactly_the_kmers_of_low_complexity(tmp_path, backend):
+    _, inserted, payload = built(tmp_path, backend, REPEATS, mask_low_complexity=True)
+    kept = [kmer for kmer in kmers_of(REPEATS) if not is_low_complexity(kmer)]
+    assert inserted == len(kept) < len(REPEATS) - 150
+    assert payload == payload_of(kept)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_virus_filter_keeps_its_real_reads_and_not_human_ones(shared_data, masked):
+    def matched(*names):
+        summary = screen(virus, *(shared_data / f"reads/{name}.fq.gz" for name in names))
+        return summary.matched_records // len(names), summary.records // len(names)
+
+    reference = shared_data / "refs/sars_cov_2.fa.gz"
+    virus = Filter.from_fastx(reference, backend="cpu", mask_low_complexity=masked)
+    kept, pairs = matched("sars_cov_2_illumina_R1", "sars_cov_2_illumina_R2")
+    assert pairs == 19970 and kept >= 0.99 * pairs
+    kept, reads = matched("sars_cov_2_nanopore")
+    assert reads == 200 and kept >= 0.97 * reads
+    kept, pairs = matched("human_rnaseq_illumina_R1", "human_rnaseq_illumina_R2")
+    assert pairs == 4857 and kept <= (0 if masked else 2)
