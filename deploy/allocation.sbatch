@@ -39,7 +39,7 @@ openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=sbf-dask \
 join=(--scheduler-file "$private/scheduler.json" --tls-ca-file "$private/cert.pem"
     --tls-cert "$private/cert.pem" --tls-key "$private/key.pem")
 # Dask always opens an HTTP port. Here it is on loopback and serves nothing.
-listen=(--interface "$interface" --protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
+listen=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
 export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
 
 gpus=${SLURM_GPUS_ON_NODE:-0}
@@ -51,14 +51,16 @@ fi
 export SBF_DASK_THREADS=$(((SLURM_CPUS_PER_TASK + per_node - 1) / per_node))
 
 log=sbf-dask-$SLURM_JOB_ID-cluster.log
-dask scheduler --port 0 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+host=$(python -c 'import sys, distributed.utils as u; print(u.get_ip_interface(sys.argv[1]))' \
+    "$interface")
+dask scheduler --host "$host" --port 0 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
 started+=($!)
 until [[ -s $private/scheduler.json ]]; do
     kill -0 "${started[0]}" 2>/dev/null || { echo "the scheduler failed: see $log" >&2; exit 3; }
     sleep 0.2
 done
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${worker[@]}" --nthreads 4 --memory-limit 0 \
-    --death-timeout 60 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+    --death-timeout 60 --interface "$interface" "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
 started+=($!)
 
 # In the background, so that a signal reaches the traps at once.

@@ -16,7 +16,6 @@ import click
 
 from sbf_dask.backends import resolve_backend
 from sbf_dask.cluster.launch import ClusterOptions, start
-from sbf_dask.cluster.nodes import quiet_logs
 from sbf_dask.cluster.security import tls_arguments
 from sbf_dask.errors import SbfError
 
@@ -31,7 +30,6 @@ def main(backend, **settings):
     try:
         options = ClusterOptions(backend=resolve_backend(backend), **settings)
         with (
-            quiet_logs(),
             tempfile.TemporaryDirectory(prefix="sbf-dask-keys-") as keys,
             start(options, joinable=True) as client,
         ):

@@ -17,7 +17,7 @@ from sbf_dask.cluster import security
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.job_scripts import JOB_CLASSES, WorkerJob
 from sbf_dask.cluster.launch import ClusterOptions, owned_cluster
-from sbf_dask.cluster.nodes import PrivateScheduler, quiet_logs
+from sbf_dask.cluster.nodes import PrivateScheduler
 from sbf_dask.errors import ResourceError, writing
 
 # Sites ask that their batch system is not polled often.
@@ -68,7 +68,6 @@ def batch_cluster(config: BatchConfig, report: Callable[[str], None]) -> Iterato
                 security=credentials,
             )
 
-        stack.enter_context(quiet_logs())
         cluster, client = stack.enter_context(owned_cluster(create))
         _wait_for_workers(config, list(cluster.workers.values()), client, report)
         yield [

@@ -18,7 +18,7 @@ from distributed import Client, Security, SpecCluster
 
 from sbf_dask.backends import gpu_count
 from sbf_dask.cluster import local, security
-from sbf_dask.cluster.nodes import DASK_SETTINGS, quiet_logs
+from sbf_dask.cluster.nodes import DASK_SETTINGS, silence_dask
 from sbf_dask.errors import ResourceError, UsageError
 
 PROTOCOLS = ("tls", "tcp", "ucx")
@@ -66,13 +66,14 @@ class ClusterOptions:
 @contextmanager
 def connect(options: ClusterOptions) -> Iterator[Client]:
     """A client whose workers are up. Whatever this started is closed on the way out."""
-    with quiet_logs(), _join(options) if options.joins else start(options) as client:
+    with _join(options) if options.joins else start(options) as client:
         yield client
 
 
 @contextmanager
 def owned_cluster(create: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster, Client]]:
     """Start a cluster with our settings and a private scratch folder, and always close it."""
+    silence_dask()
     parent = dask.config.get("temporary-directory", None)
     stack = ExitStack()
     try:
@@ -87,7 +88,7 @@ def owned_cluster(create: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster
             except (OSError, RuntimeError) as error:
                 raise ResourceError(f"cannot start the cluster: {error}") from error
             stack.callback(_close, cluster)
-            client = Client(cluster, direct_to_workers=True)
+            client = Client(cluster)
             stack.callback(_close, client)
         yield cluster, client
     finally:
@@ -135,6 +136,7 @@ def _gpu_count() -> int:
 
 @contextmanager
 def _join(options: ClusterOptions) -> Iterator[Client]:
+    silence_dask()
     credentials = options.credentials()
     has_certificate = security.has_certificate(credentials, "client")
     address = options.scheduler or _read_address(Path(str(options.scheduler_file)))

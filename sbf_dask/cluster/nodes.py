@@ -2,8 +2,6 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
@@ -15,6 +13,8 @@ DASK_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
+    # Results need not pass through the scheduler, which runs beside the client.
+    "distributed.client.direct-to-workers": True,
     # This setting makes glibc hand every large buffer back, so each chunk would fault its pages in.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # After this long Dask stops a nanny from bringing its worker back; a busy host needs the time.
@@ -24,23 +24,18 @@ DASK_SETTINGS = {
 _LOGGERS = ("asyncio", "dask_cuda", "dask_jobqueue", "distributed", "tornado")
 
 
-@contextmanager
-def quiet_logs() -> Iterator[None]:
-    """Silence Dask, which logs tracebacks for failures that we report or recover from.
+def silence_dask() -> None:
+    """Dask logs tracebacks for failures that we report or recover from.
 
-    A `logging` section in Dask's configuration (`DASK_LOGGING__DISTRIBUTED=info`) keeps its logs.
+    This lasts as long as the process, since abandoned calls log only when they are collected.
+    A `logging` section in Dask's configuration (`DASK_LOGGING__DISTRIBUTED=info`) keeps the logs.
     """
     # UCX writes its warnings to standard output, where they would land in a report.
     os.environ.setdefault("UCX_LOG_FILE", "stderr")
     os.environ.setdefault("UCX_WARN_UNUSED_ENV_VARS", "n")
-    with ExitStack() as stack:
-        if not dask.config.get("logging", None):
-            for name in _LOGGERS:
-                logger = logging.getLogger(name)
-                stack.callback(setattr, logger, "handlers", logger.handlers)
-                stack.callback(setattr, logger, "propagate", logger.propagate)
-                logger.handlers, logger.propagate = [logging.NullHandler()], False
-        yield
+    if not dask.config.get("logging", None):
+        for logger in map(logging.getLogger, _LOGGERS):
+            logger.handlers, logger.propagate = [logging.NullHandler()], False
 
 
 class PrivateScheduler(Scheduler):
@@ -74,7 +69,5 @@ class QuietWorker(PrivateWorker):
     """A worker in a process of its own that shares the user's terminal."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # Never left: the silence lasts as long as the process.
-        self._silence = ExitStack()
-        self._silence.enter_context(quiet_logs())
+        silence_dask()
         super().__init__(*args, **kwargs)

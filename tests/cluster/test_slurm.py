@@ -156,10 +156,11 @@ def test_a_request_that_slurm_refuses_gives_its_reason(folder):
 
 
 def test_the_sbatch_script_runs_a_build_inside_one_allocation(folder):
-    request = ["sbatch", "--cpus-per-task=2", "--mem=2G", "--output=job.log", "--parsable"]
+    log = folder.parent / "job.log"
+    request = ["sbatch", "--cpus-per-task=2", "--mem=2G", f"--output={log}", "--parsable"]
     script = [ROOT / "deploy/allocation.sbatch", "build", "genome.fa", "-o", "ref.sbf", *SIZE]
     number = output(*request, *script)
     wait_until(queue_is_empty, seconds=120)
-    assert "JobState=COMPLETED" in output("scontrol", "show", "job", number)
+    assert "JobState=COMPLETED" in output("scontrol", "show", "job", number), log.read_text()
     assert Path("ref.sbf").read_bytes() == Path("expected.sbf").read_bytes()
     assert not list(folder.glob(".sbf-dask-*"))

@@ -1,0 +1,275 @@
+"""The real commands on a real cluster, while its workers die, hang, join or disagree."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import dask
+import psutil
+import pytest
+
+from sbf_dask import Config, DistributedFilter, Filter, ResourceError
+from sbf_dask.cli.main import main
+from sbf_dask.cluster import crew
+from sbf_dask.cluster.launch import ClusterOptions, connect
+from sbf_dask.cluster.security import tls_arguments
+from sbf_dask.staging import Staging
+
+SIMULATE = Path(__file__).parents[2] / "examples/simulate.py"
+SIZE_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 15
+SMALL_CHUNKS = ["--chunk-size", CHUNK_BYTES]
+BUILD = ["build", "genome.fa", "-o", "out.sbf", "--size", SIZE_BYTES]
+QUERY = ["query", "expected.sbf", "reads.fq", "-o", "out.tsv", "--placement=sharded"]
+SCREEN = ["screen", "expected.sbf", "reads.fq", "--matched=out.fq", "--report=out.tsv"]
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """A genome, reads, and what one process makes of them without Dask."""
+    folder = tmp_path_factory.mktemp("inputs")
+    subprocess.run([sys.executable, SIMULATE, "--bases=300000", "--reads=2000", folder], check=True)
+    subprocess.run(["gzip", "--decompress", "--keep", folder / "reads.fq.gz"], check=True)
+    with Filter(Config(), bits=8 * SIZE_BYTES, backend="cpu") as alone:
+        alone.insert_fastx(folder / "genome.fa")
+        alone.save(folder / "expected.sbf")
+        alone.query_fastx(folder / "reads.fq", folder / "expected.tsv")
+        matched = alone.collect_report(folder / "reads.fq")["matched"].to_pylist()
+    lines = (folder / "reads.fq").read_text().splitlines(keepends=True)
+    kept = [line for number, line in enumerate(lines) if matched[number // 4]]
+    (folder / "expected.fq").write_text("".join(kept))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def folder(inputs, tmp_path, monkeypatch):
+    for file in inputs.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    monkeypatch.chdir(tmp_path)
+
+
+def written():
+    """What is in the working folder, apart from the inputs."""
+    return sorted(path.name for path in Path().iterdir() if not path.is_symlink())
+
+
+def assert_written_as_expected(*suffixes):
+    assert written() == sorted(f"out.{suffix}" for suffix in suffixes)
+    for suffix in suffixes:
+        assert Path(f"out.{suffix}").read_bytes() == Path(f"expected.{suffix}").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with connect(ClusterOptions(workers=2)) as client:
+        tls = tls_arguments(client.security, "client", tmp_path_factory.mktemp("keys"))
+        yield client, ["--scheduler", client.scheduler.address, "--backend=cpu", *tls]
+
+
+@pytest.fixture
+def client(cluster):
+    cluster[0].wait_for_workers(2, timeout=60)
+    return cluster[0]
+
+
+@pytest.fixture
+def run(client, cluster, monkeypatch, capsys):
+    """Run a command on the cluster, in this process. It gives the exit status and the messages."""
+    for name in ("handlers", "propagate", "level"):  # `main` changes these
+        logger = logging.getLogger("sbf_dask")
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+
+    def run(*words):
+        monkeypatch.setattr(
+            sys, "argv", ["sbf-dask", *map(str, [*words, *cluster[1], *SMALL_CHUNKS])]
+        )
+        try:
+            main()
+        except SystemExit as leaving:
+            return leaving.code, capsys.readouterr().err
+        return 0, capsys.readouterr().err
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, on_terminate)
+
+
+def doom(client, method, call=1, signal_number=signal.SIGKILL):
+    """Make one worker signal itself at the end of the given call of a `Table` method."""
+
+    def arm():
+        from sbf_dask.table import Table
+
+        original, calls = getattr(Table, method), iter(range(1, sys.maxsize))
+
+        def fatal(*arguments):
+            result = original(*arguments)
+            if next(calls) == call:
+                os.kill(os.getpid(), signal_number)
+            return result
+
+        setattr(Table, method, fatal)
+        return os.getpid()
+
+    victim = min(client.nthreads())
+    return psutil.Process(client.run(arm, workers=[victim])[victim])
+
+
+@pytest.mark.parametrize(
+    ("words", "method", "call", "outputs"),
+    [
+        pytest.param(BUILD, "insert", 3, ["sbf"], id="build"),
+        pytest.param(BUILD, "save", 1, ["sbf"], id="save"),
+        pytest.param(QUERY, "load", 1, ["tsv"], id="load"),
+        pytest.param(QUERY, "probe", 6, ["tsv"], id="query"),
+        pytest.param(SCREEN, "probe", 6, ["fq", "tsv"], id="screen"),
+    ],
+)
+def test_a_killed_worker_changes_no_output(client, run, words, method, call, outputs):
+    victim = doom(client, method, call)
+    status, messages = run(*words)
+    assert status == 0, messages
+    assert "restoring the filter" in messages
+    assert not victim.is_running()
+    assert_written_as_expected(*outputs)
+
+
+def test_a_hung_worker_is_replaced_after_the_deadline(client, run):
+    victim = doom(client, "probe", 6, signal.SIGSTOP)
+    try:
+        with dask.config.set({"sbf-dask.deadline": 4}):
+            status, messages = run(*QUERY)
+        assert status == 0, messages
+        assert "silent for 4 s" in messages
+        assert not victim.is_running()  # or its memory would still be taken
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            victim.kill()
+    assert_written_as_expected("tsv")
+
+
+def test_a_loss_that_a_pipe_cannot_make_good_ends_with_status_3(client, run):
+    doom(client, "insert", 3)
+    with subprocess.Popen(["cat", "genome.fa"], stdout=subprocess.PIPE) as source:
+        status, messages = run("build", f"/dev/fd/{source.stdout.fileno()}", *BUILD[2:])
+    assert status == 3
+    assert "a pipe cannot be read again" in messages
+    assert written() == []
+
+
+def test_a_late_worker_does_no_harm_and_too_few_are_an_error(client, monkeypatch):
+    def add_worker(_):
+        if len(client.nthreads()) == 2:
+            client.cluster.scale(3)
+            client.wait_for_workers(3, timeout=60)
+
+    options = {"client": client, "backend": "cpu", "chunk_size": CHUNK_BYTES}
+    with DistributedFilter(Config(), 8 * SIZE_BYTES, **options) as built:
+        built.insert_fastx("genome.fa", progress=add_worker)
+        built.query_fastx("reads.fq", "out.tsv")
+        built.save("out.sbf")
+    assert_written_as_expected("sbf", "tsv")
+
+    # Three workers have room for the filter, and two do not.
+    room = Staging(CHUNK_BYTES).reserve_bytes("cpu") + SIZE_BYTES * 2 // 5
+    monkeypatch.setattr(crew, "_REPLACEMENT_SECONDS", 0.5)
+    with DistributedFilter.load("out.sbf", worker_memory=room, **options) as loaded:
+        client.cluster.scale(2)
+        while len(client.nthreads()) > 2:
+            time.sleep(0.05)
+        for _ in range(2):  # what is left of the filter must not answer a second try either
+            with pytest.raises(ResourceError, match=r"cannot be restored: .* needs 1\.0 MiB"):
+                loaded.query_fastx("reads.fq")
+
+
+@pytest.mark.parametrize("words", [BUILD, QUERY], ids=["build", "query"])
+def test_a_path_that_a_worker_cannot_see_is_named(client, run, words):
+    def hide(name):
+        real = os.access = getattr(os.access, "real", os.access)
+        if name:
+            os.access = lambda path, mode: not str(path).endswith(name) and real(path, mode)
+            os.access.real = real
+
+    hidden = "genome.fa" if words is BUILD else "expected.sbf"
+    client.run(hide, hidden, workers=[max(client.nthreads())])
+    status, messages = run(*words)
+    client.run(hide, None)
+    assert status == 1
+    assert f"{hidden}: worker " in messages
+    assert "cannot see" in messages
+    assert written() == []
+
+
+def test_another_version_on_a_worker_is_named(client, run):
+    def install(version):
+        import sbf_dask
+
+        before, sbf_dask.__version__ = sbf_dask.__version__, version
+        return before
+
+    odd_one = [max(client.nthreads())]
+    (version,) = client.run(install, "0.9.0", workers=odd_one).values()
+    status, messages = run(*BUILD)
+    client.run(install, version, workers=odd_one)
+    assert status == 3
+    assert "has 0.9.0" in messages
+    assert written() == []
+
+
+def start_job(*words, **options):
+    """A whole job in its own process group, as a terminal or a batch system would start it."""
+    command = [sys.executable, "-m", "sbf_dask", *map(str, words), "--backend=cpu"]
+    return psutil.Popen(command, stderr=subprocess.PIPE, start_new_session=True, **options)
+
+
+def test_a_build_resumes_after_the_whole_job_is_killed(run, tmp_path_factory):
+    environment = {**os.environ, "TMPDIR": str(tmp_path_factory.mktemp("scratch"))}
+    job = start_job(*BUILD, "--chunk-size=1KiB", "--checkpoint-seconds=0", env=environment)
+    while not Path("out.sbf.checkpoint.json").exists():
+        assert job.poll() is None
+        time.sleep(0.01)
+    time.sleep(0.3)
+    os.killpg(job.pid, signal.SIGKILL)
+    job.communicate()
+    assert "out.sbf" not in written()
+    status, messages = run(*BUILD)
+    assert status == 0, messages
+    assert "resuming from" in messages
+    assert "299,970 k-mers from 1 record" in messages
+    assert_written_as_expected("sbf")
+
+
+@pytest.mark.parametrize(
+    ("workers", "send", "signal_number"),
+    [
+        pytest.param(1, os.kill, signal.SIGTERM, id="SIGTERM"),
+        pytest.param(2, os.killpg, signal.SIGINT, id="Ctrl-C"),
+        pytest.param(2, os.killpg, signal.SIGTERM, id="wall time"),
+    ],
+)
+def test_a_signal_leaves_nothing_behind(workers, send, signal_number, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    job = start_job(
+        *("query", "expected.sbf", "-", "-o", "out.tsv", "--workers", workers, *SMALL_CHUNKS),
+        stdin=subprocess.PIPE,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        # A test run in the background inherits an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with job.stdin as pipe:
+        pipe.write(Path("reads.fq").read_bytes() * 4)  # returns once the job is well under way
+        children = job.children(recursive=True)
+        assert written() != []
+        send(job.pid, signal_number)
+        assert job.wait(timeout=50) == 130
+    messages = job.stderr.read().decode()
+    assert messages.endswith("sbf-dask: interrupted\n")
+    assert all(line.startswith("sbf-dask: ") for line in messages.splitlines() if line), messages
+    assert not psutil.wait_procs(children, timeout=10)[1]
+    assert written() == []
+    assert not list(scratch.iterdir())
