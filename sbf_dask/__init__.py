@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sbf_dask.alphabet import Alphabet as Alphabet
     from sbf_dask.batches import RecordCounts as RecordCounts
     from sbf_dask.calling import Call as Call
+    from sbf_dask.cluster.exact import DistributedIndex as DistributedIndex
     from sbf_dask.cluster.filter import DistributedFilter as DistributedFilter
     from sbf_dask.config import Config as Config
     from sbf_dask.errors import InputError as InputError
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
     from sbf_dask.errors import SbfError as SbfError
     from sbf_dask.errors import UsageError as UsageError
     from sbf_dask.errors import WorkerLostError as WorkerLostError
+    from sbf_dask.exact.building import IndexSummary as IndexSummary
+    from sbf_dask.exact.index import ExactIndex as ExactIndex
+    from sbf_dask.exact.jobs import LocateSummary as LocateSummary
+    from sbf_dask.exact.placement import SearchOptions as SearchOptions
+    from sbf_dask.exact.sorter import SuffixSorter as SuffixSorter
     from sbf_dask.filter import DeviceView as DeviceView
     from sbf_dask.filter import Filter as Filter
     from sbf_dask.packing import Packed as Packed
@@ -28,20 +34,33 @@ if TYPE_CHECKING:
     from sbf_dask.reports import InsertSummary as InsertSummary
     from sbf_dask.reports import QuerySummary as QuerySummary
     from sbf_dask.reports import RecordHits as RecordHits
+    from sbf_dask.screening.plate import screen_samples as screen_samples
+    from sbf_dask.screening.single import screen as screen
+    from sbf_dask.screening.summary import ScreenSummary as ScreenSummary
+    from sbf_dask.screening.summary import SheetSummary as SheetSummary
 
 _NAMES = {
     "alphabet": ["Alphabet"],
     "batches": ["RecordCounts"],
     "calling": ["Call"],
+    "cluster.exact": ["DistributedIndex"],
     "cluster.filter": ["DistributedFilter"],
     "config": ["Config"],
     "errors": [
         *("SbfError", "InputError", "ParseError"),
         *("UsageError", "ResourceError", "WorkerLostError"),
     ],
+    "exact.building": ["IndexSummary"],
+    "exact.index": ["ExactIndex"],
+    "exact.jobs": ["LocateSummary"],
+    "exact.placement": ["SearchOptions"],
+    "exact.sorter": ["SuffixSorter"],
     "filter": ["Filter", "DeviceView"],
     "packing": ["pack", "Packed"],
     "reports": ["InsertSummary", "QuerySummary", "RecordHits"],
+    "screening.plate": ["screen_samples"],
+    "screening.single": ["screen"],
+    "screening.summary": ["ScreenSummary", "SheetSummary"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 

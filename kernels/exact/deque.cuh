@@ -37,7 +37,9 @@ struct HitDeque {
   }
 
   // The slot that holds a node's `end`. The last node may have one hit, which is both its ends.
-  __device__ i32 slot_of(i32 node, i32 end) const { return i32(smaller(2 * node + end, count - 1)); }
+  __device__ i32 slot_of(i32 node, i32 end) const {
+    return i32(smaller(2 * node + end, count - 1));
+  }
 
   __device__ void push(Hit hit) {
     i32 slot = count++, end = COMMONEST;
@@ -115,7 +117,8 @@ struct SumTree {
       const i64 size = hits[leaf].size();
       nodes[count + leaf] = larger((i64(1) << 48) / (size * size), 1);
     }
-    for (i32 node = count - 1; node > 0; --node) nodes[node] = nodes[2 * node] + nodes[2 * node + 1];
+    for (i32 node = count - 1; node > 0; --node)
+      nodes[node] = nodes[2 * node] + nodes[2 * node + 1];
   }
 
   // Returns the chosen hit as it was; its first row is the one drawn. Some hit must have rows left.

@@ -5,7 +5,7 @@
 
 constexpr i64 REPETITIVE = 4;  // a seed with more rows than this is lengthened
 constexpr i64 MISMATCH_COST = 2;
-constexpr i64 CHECKED_BASES = 1 << 16;  // how much text the checks of one read may compare
+constexpr i64 CHECKED_PER_ROW = 256;  // bases: of a longer read, only the leaders are checked
 constexpr i64 MIN_CHECKS = 4;
 
 // Results are a column for each field. SCORE stays 0 for a read with no hit.
@@ -38,11 +38,12 @@ struct Read {
 
 // Offers the seeds of one strand. A repetitive seed is lengthened for as long as the text matches
 // it, and those within a match that is already lengthened are left out: they only add worse loci.
-__device__ void offer_seeds(const Index& index, const Read& read, i64 strand, const i64* range_rows,
-                            const u32* range_sizes, HitDeque& deque) {
+__device__ void offer_seeds(const SuffixIndex& index, const Read& read, i64 strand,
+                            const i64* range_rows, const u32* range_sizes, HitDeque& deque) {
   const i64 start = read.start(strand);
   const auto range_at = [&](i64 offset) {
-    return Range{range_rows[start + offset], range_rows[start + offset] + range_sizes[start + offset]};
+    return Range{range_rows[start + offset],
+                 range_rows[start + offset] + range_sizes[start + offset]};
   };
   const auto lengthen = [&](Range& range, i64 offset) {
     return offset + index.lengthen(range, read.strands, start + offset, read.seed_length,
@@ -113,8 +114,8 @@ struct Ballot {
 };
 
 // Casts a vote for each row of the kept hits, or for `budget` of them. Returns whether it left any.
-__device__ bool visit_rows(const Index& index, const Read& read, HitDeque& deque, i64* tree_nodes,
-                           i64 budget, Ballot& ballot) {
+__device__ bool visit_rows(const SuffixIndex& index, const Read& read, HitDeque& deque,
+                           i64* tree_nodes, i64 budget, Ballot& ballot) {
   const auto visit = [&](Hit hit) {
     for (i64 row = 0; row < hit.size(); ++row) ballot.vote(index.position(hit.row + row), hit);
   };
@@ -144,7 +145,8 @@ struct Match {
 };
 
 // The best-scoring stretch of the read on a candidate's diagonal, within its segment.
-__device__ Match check(const Index& index, const Read& read, const i64* segments, Candidate candidate) {
+__device__ Match check(const SuffixIndex& index, const Read& read, const i64* segments,
+                       Candidate candidate) {
   const i64 first = larger(0, segments[candidate.segment()] - candidate.diagonal);
   const i64 last = smaller(read.length, segments[candidate.segment() + 1] - 1 - candidate.diagonal);
   Match best = {0, 0, 0};
@@ -170,12 +172,13 @@ __device__ Match check(const Index& index, const Read& read, const i64* segments
 }
 
 // An item is a read. One that is not DONE on return found the arena full and must be run again.
-extern "C" __global__ void place_reads(
-    i64 items, const u64* text, const u32* rows, i64 wide, const i64* prefixes, i64 prefix_length,
-    const i64* segments, i64 segment_count, const u64* strands, i64 mirror, i64 k, const i64* starts,
-    const i64* lengths, i64* range_rows, u32* range_sizes, i64 max_hits, i64 max_rows, i64* arena,
-    i64 arena_words, u64* arena_used, i64 reads, i64* results) {
-  const Index index = {text, rows, wide, prefixes, prefix_length};
+extern "C" __global__ void place_reads(i64 items, const u64* text, const u32* rows, i64 wide,
+                                       const i64* prefixes, i64 prefix_length, const i64* segments,
+                                       i64 segment_count, const u64* strands, i64 mirror, i64 k,
+                                       const i64* starts, const i64* lengths, i64* range_rows,
+                                       u32* range_sizes, i64 max_hits, i64 max_rows, i64* arena,
+                                       i64 arena_words, u64* arena_used, i64 reads, i64* results) {
+  const SuffixIndex index = {text, rows, wide, prefixes, prefix_length};
   FOR_EACH_ITEM(item, items) {
     const auto result = [&](Field field) -> i64& { return results[field * reads + item]; };
     if (result(DONE)) continue;
@@ -205,21 +208,26 @@ extern "C" __global__ void place_reads(
       if (!slice) continue;
 
       HitDeque deque = {reinterpret_cast<Hit*>(slice), 0, i32(capacity)};
-      const i64 distinct_strands = same_symbols(strands, read.forward, read.reverse, length) ? 1 : 2;
+      const i64 distinct_strands =
+          same_symbols(strands, read.forward, read.reverse, length) ? 1 : 2;
       for (i64 strand = 0; strand < distinct_strands; ++strand) {
         offer_seeds(index, read, strand, range_rows, range_sizes, deque);
       }
-      Ballot ballot = {reinterpret_cast<Candidate*>(slice + 2 * capacity), 0, segments, segment_count};
-      bool truncated = visit_rows(index, read, deque, slice + 2 * capacity + 2 * room, max_rows, ballot);
+      Ballot ballot = {reinterpret_cast<Candidate*>(slice + 2 * capacity), 0, segments,
+                       segment_count};
+      bool truncated =
+          visit_rows(index, read, deque, slice + 2 * capacity + 2 * room, max_rows, ballot);
 
       Candidate winner = {0, 0};
       Match best = {0, 0, 0};
       bool tied = false;
-      for (i64 checks = larger(MIN_CHECKS, CHECKED_BASES / length); checks && ballot.count; --checks) {
-        const Candidate candidate = ballot.take_leader();
+      i64 checks = larger(MIN_CHECKS, CHECKED_PER_ROW * max_rows / length);
+      for (; checks && ballot.count; --checks) {
+        const Candidate candidate =
+            ballot.count > checks ? ballot.take_leader() : ballot.candidates[--ballot.count];
         const Match match = check(index, read, segments, candidate);
         if (match.score >= best.score) tied = match.score == best.score;
-        if (match.score > best.score) {
+        if (match.score > best.score || (match.score == best.score && candidate.leads(winner))) {
           best = match;
           winner = candidate;
         }

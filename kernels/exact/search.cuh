@@ -4,7 +4,7 @@
 #include "text.cuh"
 
 constexpr i64 BITS = 3;
-constexpr i64 SPAN = 21;                            // symbols in a window
+constexpr i64 SPAN = 21;                           // symbols in a window
 constexpr u64 BASE_FLAGS = 0x4924924924924924ULL;  // the top bit of each of SPAN symbols
 
 struct Range {
@@ -38,7 +38,7 @@ __device__ inline i64 prefix_code(u64 bases, i64 count) {
 // All suffixes that begin with the `prefix_length` bases of code c lie in rows prefixes[c] to
 // prefixes[c + 1]. The text ends with a separator, which no pattern matches, so no search reads
 // past it.
-struct Index {
+struct SuffixIndex {
   const u64* text;
   const u32* rows;
   i64 wide;  // whether a position takes two words of `rows`
@@ -95,7 +95,8 @@ struct Index {
 
   // Narrows a match of `length` symbols for as long as some row goes on matching, to at most
   // `limit` symbols. Returns the new length.
-  __device__ i64 lengthen(Range& range, const u64* pattern, i64 start, i64 length, i64 limit) const {
+  __device__ i64 lengthen(Range& range, const u64* pattern, i64 start, i64 length,
+                          i64 limit) const {
     for (i64 step = SPAN; step && length < limit;) {
       const i64 count = smaller(step, limit - length);
       const Range longer = narrow(range, length, symbols(pattern, start + length, count), count);

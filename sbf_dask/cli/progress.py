@@ -27,10 +27,15 @@ class Bars:
 
         There is no bar if `beside`, the pass's output, goes to the terminal too.
         """
-        if self._display is None or (beside == "-" and sys.stdout.isatty()):
+        if beside == "-" and sys.stdout.isatty():
             return None
         files = [source.files for source in inputs]
         total = sum(file.size for each in files for file in each) if all(files) else None
+        return self.add_bytes(label, total)
+
+    def add_bytes(self, label: str, total: int | None) -> Callable[[int], None] | None:
+        if self._display is None:
+            return None
         self._display.start()
         return partial(self._display.advance, self._display.add_task(label, total=total))
 

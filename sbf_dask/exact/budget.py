@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sbf_dask.config import whole_number
 from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.exact.cover import PERIODS, Cover
 
@@ -19,10 +20,18 @@ MIB = 1 << 20
 
 @dataclass(frozen=True)
 class SortPlan:
-    """The cover to use, and the most suffixes that one block may hold."""
+    """The cover to use within `memory` bytes, and the most suffixes that one block may hold."""
 
+    memory: int
     cover: Cover
     block_suffixes: int
+
+
+def sort_budget(memory: int | None, free_bytes: int) -> int:
+    """`memory` if that much is free, and by default half of what is."""
+    if memory is None:
+        return free_bytes // 2
+    return min(whole_number("memory", memory, 1, 1 << 60, " bytes"), free_bytes * 9 // 10)
 
 
 def plan_sort(
@@ -36,8 +45,9 @@ def plan_sort(
         needs.append(text_bytes + sample * BYTES_PER_SAMPLE[backend])
         if sample <= MAX_SAMPLE and needs[-1] <= memory:
             room = (memory - text_bytes - 4 * sample) // BYTES_PER_SUFFIX[backend]
-            return SortPlan(cover, min(room, MAX_BLOCK))
+            return SortPlan(memory, cover, min(room, MAX_BLOCK))
     raise ResourceError(
-        f"sorting {text_length:,} suffixes on the {backend.upper()} needs a memory budget of at "
-        f"least {-(-min(needs) // MIB)}MiB, but it is {size_text(memory)}; raise --memory"
+        f"sorting {text_length:,} suffixes on the {backend.upper()} needs at least "
+        f"{-(-min(needs) // MIB)}MiB, and the budget is {size_text(memory)}; "
+        "raise --memory, and see that this much is free"
     )

@@ -1,6 +1,6 @@
 """One way to run the exact index's kernels, so that a single algorithm drives both back ends."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import pairwise
@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import psutil
 
-from sbf_dask.backends import resolve_backend
-from sbf_dask.backends.base import Array
+from sbf_dask.backends import select_backend
+from sbf_dask.backends.base import Array, Backend
 from sbf_dask.errors import ResourceError, size_text
+from sbf_dask.fastx.text import PIECE_BYTES
 from sbf_dask.threads import core_count, parallel_map
 
 THREADS_PER_BLOCK = 128
-MAX_GRID_BLOCKS = 1 << 16
+BLOCKS_PER_MULTIPROCESSOR = 32
 MIN_CPU_SHARE = 1 << 12  # fewer items than this are not worth another thread
+
+Write = Callable[[np.ndarray, int], None]
 
 
 class CpuDevice:
@@ -35,7 +38,7 @@ class CpuDevice:
         parallel_map(lambda share: function(*share, *map(_one_type, arguments)), pairwise(cuts))
 
     def sort_pairs(self, keys: Array, values: Array) -> None:
-        """Sort uint64 keys and their int64 values in place. Equal keys keep their order."""
+        """Sort uint64 keys and their int64 values in place."""
         from sbf_dask.exact.cpu.radix import sort_pairs
 
         sort_pairs(keys, values, min(self.threads, 1 + len(keys) // MIN_CPU_SHARE))
@@ -43,11 +46,18 @@ class CpuDevice:
     def upload(self, array: np.ndarray) -> Array:
         return np.asarray(array)
 
-    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
-        if out is None:
-            return array
-        out[:] = array
-        return out
+    def download(self, array: Array) -> np.ndarray:
+        return array
+
+    def drain(self, positions: Array, dtype: np.dtype, write: Write) -> None:
+        """Hand int64 `positions` as `dtype` to `write(bytes, offset)`, in parallel pieces."""
+        step = PIECE_BYTES // dtype.itemsize
+
+        def piece(start: int) -> None:
+            narrowed = positions[start : start + step].astype(dtype)
+            write(narrowed.view(np.uint8), start * dtype.itemsize)
+
+        parallel_map(piece, range(0, len(positions), step))
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
@@ -76,11 +86,14 @@ class _Unlocked:
 class GpuDevice:
     name = "gpu"
 
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend) -> None:
         import cupy
 
         self.xp = cupy
+        self._backend = backend
         self._pool = cupy.cuda.MemoryPool()
+        multiprocessors = cupy.cuda.Device().attributes["MultiProcessorCount"]
+        self._max_blocks = BLOCKS_PER_MULTIPROCESSOR * multiprocessors
         self._programs: dict[str, Any] = {}
 
     def launch(self, kernel: str, items: int, *arguments: Any) -> None:
@@ -89,30 +102,42 @@ class GpuDevice:
         file, name = kernel.split(".")
         if file not in self._programs:
             self._programs[file] = Program(f"exact/{file}.cu")
-        blocks = min(-(-items // THREADS_PER_BLOCK), MAX_GRID_BLOCKS)
+        blocks = min(-(-items // THREADS_PER_BLOCK), self._max_blocks)
         self._programs[file].launch(name, blocks, THREADS_PER_BLOCK, items, *arguments)
 
     def sort_pairs(self, keys: Array, values: Array) -> None:
-        order = self.xp.argsort(keys, kind="stable")
+        order = self.xp.argsort(keys)
         keys[:] = keys[order]
         values[:] = values[order]
 
     def upload(self, array: np.ndarray) -> Array:
-        # Unlike `asarray`, `set` makes no pinned host copy, which the budget would have to hold.
-        copy = self.xp.empty(array.shape, array.dtype)
-        copy.set(np.asarray(array))
+        array = np.ascontiguousarray(array)
+        copy = self.xp.empty(len(array), array.dtype)
+        if _worth_pinning(array.nbytes):
+            data = array.view(np.uint8)
+            self._backend.fill(
+                copy.view(np.uint8), lambda piece, at: np.copyto(piece, data[at : at + len(piece)])
+            )
+        elif len(array):
+            copy.set(array)
         return copy
 
-    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
-        return array.get() if out is None else array.astype(out.dtype).get(out=out)
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def drain(self, positions: Array, dtype: np.dtype, write: Write) -> None:
+        data = positions.astype(dtype).view(np.uint8)
+        if _worth_pinning(len(data)):
+            self._backend.drain(data, write)
+        else:
+            write(data.get(), 0)
 
     def free_bytes(self) -> int:
-        """The budget holds on the host too, so the smaller of the two."""
-        return min(self.xp.cuda.runtime.memGetInfo()[0], psutil.virtual_memory().available)
+        return self._backend.free_bytes()
 
     @contextmanager
     def working(self, limit: int = 0) -> Iterator[None]:
-        """Allocate from a private pool, which never holds more than `limit` bytes if one is given."""
+        """Allocate from a private pool, which never exceeds `limit` bytes if one is given."""
         self._pool.set_limit(size=limit)
         try:
             with self.xp.cuda.using_allocator(self._pool.malloc):
@@ -127,8 +152,17 @@ class GpuDevice:
             self._pool.free_all_blocks()
 
 
+def _worth_pinning(size_bytes: int) -> bool:
+    """Parallel copies keep a pinned buffer for each core, and only a large budget has room."""
+    return 2 * size_bytes >= core_count() * PIECE_BYTES
+
+
 Device = CpuDevice | GpuDevice
 
 
-def select_device(backend: str, threads: int | None = None) -> Device:
-    return GpuDevice() if resolve_backend(backend) == "gpu" else CpuDevice(threads or core_count())
+def device_for(backend: Backend) -> Device:
+    return GpuDevice(backend) if backend.name == "gpu" else CpuDevice(core_count())
+
+
+def select_device(backend: str) -> Device:
+    return device_for(select_backend(backend))

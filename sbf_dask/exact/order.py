@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sbf_dask.exact.cover import Cover
 from sbf_dask.backends.base import Array
+from sbf_dask.exact.cover import Cover
 from sbf_dask.exact.device import Device
 from sbf_dask.exact.text import PackedText
 

@@ -12,14 +12,16 @@ from sbf_dask.exact import dna
 from sbf_dask.exact.device import CpuDevice, Device
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.text import PADDING_WORDS, PackedText, pack_into, word_count
+from sbf_dask.staging import LANES
 from sbf_dask.threads import parallel_map
 
+QUICK_PREFIX_LENGTH = 9
 MAX_PREFIX_LENGTH = 13  # a table of 512 MiB
 
-# A batch takes 25 bytes a base for its ranges, and the arena takes as much again. On the CPU they
-# should stay in cache; a GPU needs enough reads to fill it.
+# On the CPU a batch's ranges should stay in cache; a GPU needs enough reads to fill it.
 BATCH_BASES = {"cpu": 1 << 16, "gpu": 1 << 23}
-ARENA_WORDS_PER_BASE = 3
+RANGE_BYTES = 28  # for each base of a batch, with its packed strands
+ARENA_WORDS = 5  # for each base: ordinary reads need about 3, and repeats twice as many
 
 
 @dataclass(frozen=True)
@@ -44,49 +46,42 @@ class Searcher:
     """`segments` lists where each run of bases starts in `text`, and then the text's length."""
 
     def __init__(
-        self,
-        device: Device,
-        text: PackedText,
-        suffixes: np.ndarray,
-        segments: np.ndarray,
-        options: SearchOptions,
-        *,
-        prefix_length: int | None = None,
+        self, device: Device, text: PackedText, suffixes: np.ndarray, segments: np.ndarray
     ) -> None:
-        self.options = options
-        self.batch_bases = BATCH_BASES[device.name]
-        self.arena_words = max(ARENA_WORDS_PER_BASE * self.batch_bases, options.claim_words)
-        if prefix_length is None:
-            prefix_length = min(len(suffixes).bit_length() // 2, MAX_PREFIX_LENGTH, options.k)
-
-        self.text = text.on(device)
-        stored = (self.text.words, device.upload(suffixes.view(np.uint32)), suffixes.itemsize == 8)
-        prefixes = device.upload(np.array([0, len(suffixes)], np.int64))
-        for length in range(prefix_length):
-            refined = device.xp.empty(4 ** (length + 1) + 1, np.int64)
-            device.launch(
-                "search.refine_prefixes", len(refined), *stored, prefixes, length, refined
-            )
-            prefixes = refined
-        self._index = (*stored, prefixes, prefix_length)
-        self._segments = (device.upload(segments), len(segments) - 1)
-        self._codes = device.upload(dna.CODES), device.upload(dna.COMPLEMENT_CODES)
-        # From here on, CPU threads share out whole batches instead of single kernels.
+        self._loader = device
+        # CPU threads share out whole batches instead of single kernels.
         self._device = CpuDevice(threads=1) if device.name == "cpu" else device
+        self._telling_length = len(suffixes).bit_length() // 2  # this many bases occur about once
+        with device.working():
+            rows = device.upload(suffixes.view(np.uint32))
+            prefixes = device.upload(np.array([0, len(suffixes)], np.int64))
+            self._index = (text.on(device).words, rows, suffixes.itemsize == 8, prefixes, 0)
+            self._segments = (device.upload(segments), len(segments) - 1)
+            self._codes = device.upload(dna.CODES), device.upload(dna.COMPLEMENT_CODES)
+        self._refine_prefixes(QUICK_PREFIX_LENGTH)
+        room = device.free_bytes() // (2 * LANES) // (RANGE_BYTES + 8 * ARENA_WORDS)
+        self.batch_bases = max(min(BATCH_BASES[device.name], room), 1)
+        self.arena_words = ARENA_WORDS * self.batch_bases
 
-    def place(self, reads: Reads) -> np.ndarray:
+    def prepare_for_kmers(self) -> None:
+        """Lengthen the prefix table. It takes a while, and pays only over millions of look-ups."""
+        self._refine_prefixes(MAX_PREFIX_LENGTH)
+
+    def place(self, reads: Reads, options: SearchOptions) -> np.ndarray:
         """A row for each `Field` and a column for each read."""
-        return self._in_batches(self._place, reads, len(Field))
+        return self._in_batches(lambda batch: self._place(batch, options), reads, len(Field))
 
-    def find(self, reads: Reads) -> np.ndarray:
-        """The first row and the size of each whole read's range; a column for each strand of each."""
-        return self._in_batches(self._find, reads, 2)
+    def find(self, reads: Reads, k: int) -> np.ndarray:
+        """The first row and the size of each whole read's range, with a column for each strand."""
+        return self._in_batches(lambda batch: self._find(batch, k), reads, 2)
 
-    def spell(self, start: int, stop: int) -> Array:
-        """Part of the text as letters on the device, with N for a separator."""
-        letters = self._device.xp.empty(stop - start, np.uint8)
-        self._device.launch("search.spell_text", len(letters), self.text.words, start, letters)
-        return letters
+    def _refine_prefixes(self, most: int) -> None:
+        device = self._loader
+        with device.working():
+            for length in range(self._index[-1] + 1, min(self._telling_length, most) + 1):
+                refined = device.xp.empty(4**length + 1, np.int64)
+                device.launch("search.refine_prefixes", len(refined), *self._index, refined)
+                self._index = (*self._index[:3], refined, length)
 
     def _in_batches(
         self, search: Callable[[Reads], np.ndarray], reads: Reads, rows: int
@@ -95,17 +90,22 @@ class Searcher:
         found = spread(search, reads.batches(self.batch_bases))
         return np.concatenate([np.empty((rows, 0), np.int64), *found], axis=1)
 
-    def _place(self, reads: Reads) -> np.ndarray:
-        device, xp, options = self._device, self._device.xp, self.options
-        strands, passed, extents = self._prepare(reads)
-        positions = strands[1] + 1
-        ranges = xp.empty(positions, np.int64), xp.zeros(positions, np.uint32)
-        kmers = max(positions - options.k + 1, 0)
-        device.launch("search.find_kmers", kmers, *self._index, *strands, *passed, *ranges)
+    def _place(self, reads: Reads, options: SearchOptions) -> np.ndarray:
+        device, xp = self._device, self._device.xp
+        strands, passed, extents = self._prepare(reads, options.k)
+        packed, mirror, k = strands
+        ranges = xp.empty(mirror + 1, np.int64), xp.zeros(mirror + 1, np.uint32)
+        kmers = max(mirror + 2 - k, 0)
+        # Neighbouring k-mers are ruled out together by a shared part that rarely occurs by chance.
+        stride = max(k - (self._telling_length + 4) + 1, 1)
+        arguments = (*self._index, *strands, *passed, stride, ranges[1])
+        device.launch("search.flag_kmers", -(-kmers // stride), *arguments)
+        device.launch("search.find_kmers", kmers, *self._index, packed, k, *ranges)
 
         count = len(reads.starts) - 1
         results = xp.zeros((len(Field), count), np.int64)
-        arena = xp.empty(min(self.arena_words, count * options.claim_words), np.int64)
+        largest = options.claim_words
+        arena = xp.empty(min(max(self.arena_words, largest), count * largest), np.int64)
         arguments = (*self._index, *self._segments, *strands, *extents, *ranges)
         arguments += (options.max_hits, options.max_rows, arena, len(arena))
         done = 0
@@ -120,16 +120,16 @@ class Searcher:
                 )
         return device.download(results)
 
-    def _find(self, reads: Reads) -> np.ndarray:
-        strands, passed, extents = self._prepare(reads)
+    def _find(self, reads: Reads, k: int) -> np.ndarray:
+        strands, passed, extents = self._prepare(reads, k)
         items = 2 * (len(reads.starts) - 1)
         ranges = self._device.xp.empty((2, items), np.int64)
         arguments = (*self._index, *strands, *passed, *extents, ranges[0], ranges[1])
         self._device.launch("search.find_queries", items, *arguments)
         return self._device.download(ranges)
 
-    def _prepare(self, reads: Reads) -> tuple[tuple, tuple, tuple]:
-        """Kernel arguments: both strands packed; the filter's flags; each read's start and length."""
+    def _prepare(self, reads: Reads, k: int) -> tuple[tuple, tuple, tuple]:
+        """Kernel arguments: both strands packed; the filter's flags; starts and lengths."""
         device, xp = self._device, self._device.xp
         size = len(reads.letters)
         second = -(-size // 64) * 64  # the reverse strand starts on a word
@@ -142,4 +142,4 @@ class Searcher:
         if reads.passed is not None:
             passed[: len(reads.passed)] = reads.passed
         extents = device.upload(reads.starts[:-1]), device.upload(np.diff(reads.starts) - 1)
-        return (strands, second + size - 1, self.options.k), (passed, len(passed) > 0), extents
+        return (strands, second + size - 1, k), (passed, len(passed) > 0), extents

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sbf_dask.config import whole_number
 from sbf_dask.errors import UsageError
 from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
-from sbf_dask.exact.budget import FIXED_BYTES, plan_sort
+from sbf_dask.exact.budget import FIXED_BYTES, plan_sort, sort_budget
 from sbf_dask.exact.device import select_device
 from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.text import byte_codes, pack_in_slabs, position_dtype
@@ -28,8 +27,7 @@ class SuffixSorter:
     ) -> None:
         letters = _letters(text)
         device = self._device = select_device(backend)
-        memory = device.free_bytes() // 2 if memory is None else memory
-        self._memory = whole_number("memory", memory, 1, 1 << 60, " of bytes")
+        memory = sort_budget(memory, device.free_bytes())
         self.length = len(letters)
         self.dtype = position_dtype(self.length)
 
@@ -65,15 +63,19 @@ class SuffixSorter:
         if positions is not None:
             chosen = _position_bits(positions, self.length)
             count = int(np.bitwise_count(chosen).sum())
-        with self._device.working(self._memory):
+        with self._device.working(self._plan.memory):
             sorter = BlockSorter(
                 self._order, self._plan.block_suffixes, self._device.upload(chosen)
             )
             return sorter, sorter.plan(Block(Bound(0), END, count))
 
     def _sort(self, sorter: BlockSorter, block: Block, out: np.ndarray) -> np.ndarray:
-        with self._device.working(self._memory):
-            return self._device.download(sorter.sort(block), out)
+        def write(piece: np.ndarray, offset: int) -> None:
+            out.view(np.uint8)[offset : offset + len(piece)] = piece
+
+        with self._device.working(self._plan.memory):
+            self._device.drain(sorter.sort(block), self.dtype, write)
+        return out
 
 
 def _letters(text: bytes | str | np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from xopen import xopen
 from sbf_dask.errors import UsageError, writing
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 
-_COMPRESSIONS = ("gz", "zst", "bz2", "xz")
+COMPRESSIONS = ("gz", "zst", "bz2", "xz")
 _ROW_GROUP_ROWS = 1 << 18
 
 
@@ -32,7 +32,7 @@ class _Tsv:
         self._header = "\t".join(schema.names).encode() + b"\n"
         suffix = name.rpartition(".")[2]
         self._file = file
-        if suffix in _COMPRESSIONS:
+        if suffix in COMPRESSIONS:
             self._file = xopen(file, "wb", compresslevel=1, threads=0, format=suffix)
 
     def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
@@ -107,7 +107,7 @@ def open_report(
     outputs: AtomicOutputs, target: Target, schema: pa.Schema
 ) -> Iterator[ReportWriter]:
     name = os.fspath(target)
-    if name.lower().endswith(tuple(f".parquet.{suffix}" for suffix in _COMPRESSIONS)):
+    if name.lower().endswith(tuple(f".parquet.{suffix}" for suffix in COMPRESSIONS)):
         raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
     is_parquet = name.lower().endswith(".parquet")
     file = outputs.open(target)

@@ -71,13 +71,13 @@ def test_lengths_beside_a_period(backend, period, extra):
 
 
 def test_a_bucket_that_is_still_too_large_is_split_again():
-    text = b"A" * 3000
+    text = b"A" * 2100
     blocks = sorted_blocks(block_sorter("cpu", text, 256, capacity=2))
     assert max(map(len, blocks)) == 2
-    assert np.concatenate(blocks).tolist() == list(range(2999, -1, -1))
+    assert np.concatenate(blocks).tolist() == list(range(2099, -1, -1))
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=40)
 @given(st.lists(st.tuples(st.binary(max_size=6), st.integers(1, 150)), max_size=5))
 def test_any_bytes_sort_as_python_sorts_them(parts):
     text = b"".join(unit * copies for unit, copies in parts)

@@ -1,6 +1,8 @@
 """Generated sequences for the exact index's tests."""
 
 import numpy as np
+from Bio.SeqIO.FastaIO import SimpleFastaParser
+from xopen import xopen
 
 _COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
@@ -50,3 +52,46 @@ HOSTILE = {
     "duplicated": lambda length: random_dna(length // 2) * 2,
     "n rich": n_rich,
 }
+
+
+def write_fasta(path, records, width=70):
+    with open(path, "w") as file:
+        for name, sequence in records.items():
+            lines = (sequence[at : at + width] for at in range(0, len(sequence), width))
+            print(f">{name}", *lines, sep="\n", file=file)
+    return path
+
+
+def read_fasta(path):
+    with xopen(path) as file:
+        return {title.split()[0]: sequence for title, sequence in SimpleFastaParser(file)}
+
+
+def read_paf(path):
+    """A dict for each line, with the names of our table's columns."""
+    names = "id length query_start query_end strand target target_length target_start target_end"
+    names += " matches block_length quality hits kmers truncated"
+    with xopen(path) as file:
+        lines = [line.rstrip("\n").split("\t") for line in file]
+    assert all([tag[:5] for tag in line[12:]] == ["kc:i:", "kn:i:", "tr:i:"] for line in lines)
+    return [
+        {
+            name: field if name in ("id", "strand", "target") else int(field.split(":")[-1])
+            for name, field in zip(names.split(), line, strict=True)
+        }
+        for line in lines
+    ]
+
+
+def simulate_reads(records, count, rate, length=150, seed=0):
+    """Reads named record:start:strand:number, with substitutions at `rate`."""
+    random, reads = np.random.default_rng(seed), {}
+    names = [name for name, sequence in records.items() if len(sequence) > length]
+    for number in range(count):
+        name, strand = names[random.integers(len(names))], "+-"[number % 2]
+        start = random.integers(len(records[name]) - length + 1)
+        read = mutated(records[name][start : start + length], rate, seed + number)
+        reads[f"{name}:{start}:{strand}:{number}"] = (
+            read if strand == "+" else reverse_complement(read)
+        )
+    return reads

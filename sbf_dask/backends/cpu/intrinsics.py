@@ -3,9 +3,10 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Any = extending.intrinsic  # Numba's stubs count the typing context as an argument
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
+from sbf_dask.backends.cpu.intrinsics import popcount
 from sbf_dask.exact.cpu.primitives import (
     atomic_add,
-    bit_count,
     bit_length,
     inlined,
     kernel,
@@ -144,7 +144,7 @@ def mark_members(
         )
         mask &= wanted_bits(length, chosen, chosen_words, word)
         masks[item] = mask
-        counts[item] = bit_count(mask)
+        counts[item] = popcount(mask)
 
 
 @inlined
@@ -177,14 +177,14 @@ def list_members(
 ) -> None:
     if first == last:
         return
-    ordinal = found + ends[first] - bit_count(masks[first])
+    ordinal = found + ends[first] - popcount(masks[first])
     place = (ordinal + step - 1) // step
     for item in range(first, last):
         mask = masks[item]
         while mask:
             if ordinal == place * step:
                 below = (mask - u64(1)) & ~mask
-                positions[u64(place)] = 64 * (first_word + item) + bit_count(below)
+                positions[u64(place)] = 64 * (first_word + item) + popcount(below)
                 place += 1
             ordinal += 1
             mask &= mask - u64(1)

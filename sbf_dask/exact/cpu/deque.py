@@ -6,7 +6,7 @@ A hit is a `(key, row)` pair, and slot s of a queue is words 2s and 2s + 1 of it
 import numpy as np
 from numpy import ndarray
 
-from sbf_dask.exact.cpu.primitives import atomic_add, inlined, routine, u64
+from sbf_dask.exact.cpu.primitives import atomic_add, i64, inlined, routine, u64
 
 MAX_RANGE = (1 << 30) - 1
 RAREST, COMMONEST = 0, 1
@@ -17,7 +17,7 @@ Hit = tuple[int, int]
 @inlined
 def claim(arena_words: int, used: ndarray, words: int) -> int:
     """Where a slice that no other read has begins, or -1 if the whole of it does not fit."""
-    start = np.int64(atomic_add(used, 0, u64(words)))
+    start = i64(atomic_add(used, 0, u64(words)))
     return start if start + words <= arena_words else -1
 
 
@@ -100,7 +100,7 @@ def offer(slots: ndarray, count: int, hit: Hit) -> int:
     if 2 * count == len(slots):
         if not beyond(hit, load(slots, min(COMMONEST, count - 1)), RAREST):
             return count
-        pop(slots, count, np.int64(COMMONEST))
+        pop(slots, count, i64(COMMONEST))
         count -= 1
     push(slots, count, hit)
     return count + 1
@@ -124,7 +124,7 @@ def build_tree(nodes: ndarray, slots: ndarray, count: int) -> None:
 
 @routine
 def draw(nodes: ndarray, slots: ndarray, count: int, random: np.uint64) -> Hit:
-    point = np.int64(random % u64(nodes[1]))
+    point = i64(random % u64(nodes[1]))
     node = 1
     while node < count:
         node *= 2

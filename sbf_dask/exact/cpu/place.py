@@ -6,6 +6,7 @@ A candidate is a `(diagonal, tally)` pair, stored as a hit is.
 import numpy as np
 from numpy import ndarray
 
+from sbf_dask.backends.cpu.intrinsics import prefetch
 from sbf_dask.exact.cpu.deque import (
     MAX_RANGE,
     RAREST,
@@ -21,7 +22,7 @@ from sbf_dask.exact.cpu.deque import (
     size_of,
     store,
 )
-from sbf_dask.exact.cpu.primitives import bit_length, inlined, routine, u64
+from sbf_dask.exact.cpu.primitives import bit_length, i64, inlined, routine, u64
 from sbf_dask.exact.cpu.search import (
     BITS,
     SPAN,
@@ -35,7 +36,7 @@ from sbf_dask.exact.cpu.search import (
 from sbf_dask.exact.placement import MISMATCH_COST, Field
 
 REPETITIVE = 4
-CHECKED_BASES = 1 << 16
+CHECKED_PER_ROW = 256
 MIN_CHECKS = 4
 
 # strands, (forward start, reverse start), length, seed length
@@ -90,6 +91,7 @@ def offer_seeds(
                 continue
             low, high, reach = lengthen(index, low, high, strands, at, seed_length, length - offset)
             reach += offset
+        prefetch(index[1], low << index[2])
         count = offer(slots, count, make_hit(low, high - low, offset, strand))
     return count
 
@@ -97,6 +99,12 @@ def offer_seeds(
 @inlined
 def segment_of(candidate: Candidate) -> int:
     return candidate[1] >> 1 & 0xFFFFFFFF
+
+
+@inlined
+def leads(candidate: Candidate, other: Candidate) -> bool:
+    margin = (candidate[1] >> 33) - (other[1] >> 33)
+    return margin > 0 or (margin == 0 and candidate < other)
 
 
 @inlined
@@ -130,8 +138,7 @@ def take_leader(candidates: ndarray, count: int) -> Candidate:
     best, leader = 0, load(candidates, 0)
     for number in range(1, count):
         other = load(candidates, number)
-        lead = (other[1] >> 33) - (leader[1] >> 33)
-        if lead > 0 or (lead == 0 and other < leader):
+        if leads(other, leader):
             best, leader = number, other
     store(candidates, best, load(candidates, count - 1))
     return leader
@@ -149,7 +156,7 @@ def visit_rows(
     segments: ndarray,
 ) -> tuple[int, bool]:
     """Returns the number of candidates, and whether rows were left."""
-    count = rows = np.int64(0)
+    count = rows = i64(0)
     for slot in range(hits):
         rows += size_of(load(slots, slot))
     if rows <= budget:
@@ -157,7 +164,7 @@ def visit_rows(
             count = visit(index, candidates, count, segments, load(slots, slot))
         return count, False
     while 2 * size_of(load(slots, 0)) <= budget:
-        hit = pop(slots, hits, np.int64(RAREST))
+        hit = pop(slots, hits, i64(RAREST))
         hits -= 1
         count = visit(index, candidates, count, segments, hit)
         budget -= size_of(hit)
@@ -197,16 +204,25 @@ def check(
 
 @routine
 def choose(
-    text: ndarray, read: Read, segments: ndarray, candidates: ndarray, count: int, result: ndarray
+    text: ndarray,
+    read: Read,
+    segments: ndarray,
+    candidates: ndarray,
+    count: int,
+    most: int,
+    result: ndarray,
 ) -> None:
+    """Check `most` of the candidates at most, and record the best."""
     winner, best = (0, 0), (0, 0, 0)
-    for _ in range(min(count, max(MIN_CHECKS, CHECKED_BASES // read[2]))):
-        candidate = take_leader(candidates, count)
+    for checks in range(min(count, most), 0, -1):
+        candidate = (
+            take_leader(candidates, count) if count > checks else load(candidates, count - 1)
+        )
         count -= 1
         match = check(text, read, segments, candidate)
         if match[0] >= best[0]:
             result[Field.TIED.value] = match[0] == best[0]
-        if match[0] > best[0]:
+        if match[0] > best[0] or (match[0] == best[0] and leads(candidate, winner)):
             winner, best = candidate, match
     if count and take_leader(candidates, count)[1] >> 33 == winner[1] >> 33:
         result[Field.TRUNCATED.value] = 1
@@ -260,8 +276,8 @@ def place_reads(
         seeds = length - read[3] + 1
         hits = ranges = all_rows = 0
         for offset in range(seeds):
-            ours = np.int64(range_sizes[u64(forward + offset)])
-            theirs = np.int64(range_sizes[u64(reverse + seeds - 1 - offset)])
+            ours = i64(range_sizes[u64(forward + offset)])
+            theirs = i64(range_sizes[u64(reverse + seeds - 1 - offset)])
             hits += ours + theirs > 0
             ranges += (ours > 0) + (theirs > 0)
             all_rows += ours + theirs
@@ -272,13 +288,14 @@ def place_reads(
             if start < 0:
                 continue
             slots, rest = arena[start : start + queue_words], arena[start + queue_words :]
-            kept = np.int64(0)
+            kept = i64(0)
             for strand in range(1 if same_symbols(strands, forward, reverse, length) else 2):
                 kept = offer_seeds(index, read, strand, range_rows, range_sizes, slots, kept)
             nodes = rest[ballot_words:]
             count, truncated = visit_rows(index, read, slots, kept, nodes, max_rows, rest, segments)
             result[Field.TRUNCATED.value] = truncated
-            choose(text, read, segments, rest, count, result)
+            checks = max(MIN_CHECKS, CHECKED_PER_ROW * max_rows // length)
+            choose(text, read, segments, rest, count, checks, result)
         result[Field.KMERS.value] = valid_kmers(read, k)
         result[Field.HITS.value] = hits if length >= k else 0
         result[Field.DONE.value] = 1

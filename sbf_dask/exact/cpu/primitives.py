@@ -3,17 +3,22 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+from sbf_dask.backends.cpu.intrinsics import intrinsic, leading_zeros
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
 # Without Numba's runtime a function cannot allocate, and passes arrays with no reference counting.
-routine = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-inlined = njit(nogil=True, cache=True, error_model="numpy", _nrt=False, forceinline=True)
+_NO_RUNTIME: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 
-u64 = np.uint64
+kernel = njit(**_OPTIONS)
+routine = njit(**_NO_RUNTIME)
+inlined = njit(**_NO_RUNTIME, forceinline=True)
+
+# Casts. An unsigned index also spares Numba its test for a negative one.
+u64: Any = np.uint64
+i64: Any = np.int64
 
 
 @intrinsic
@@ -29,36 +34,9 @@ def atomic_add(typing_context: Any, array: Any, index: Any, amount: Any) -> Any:
     return types.uint64(array, types.int64, types.uint64), generate
 
 
-@intrinsic
-def bit_count(typing_context: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.int64(types.uint64), generate
-
-
-@intrinsic
-def bit_length(typing_context: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.sub(ir.IntType(64)(64), builder.ctlz(arguments[0], cgutils.false_bit))
-
-    return types.int64(types.uint64), generate
-
-
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Start loading `array[index]` into the cache. Any index is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = cgutils.create_struct_proxy(array)(context, builder, value=arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        for_reading, keep, as_data = map(cgutils.int32_t, (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, for_reading, keep, as_data])
-        return context.get_dummy_value()
-
-    return types.none(array, types.int64), generate
+@inlined
+def bit_length(word: np.uint64) -> int:
+    return 64 - leading_zeros(word)
 
 
 @inlined

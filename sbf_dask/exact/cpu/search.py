@@ -3,14 +3,15 @@
 import numpy as np
 from numpy import ndarray
 
+from sbf_dask.backends.cpu.intrinsics import prefetch
 from sbf_dask.exact.cpu.deque import MAX_RANGE
-from sbf_dask.exact.cpu.primitives import inlined, prefetch, routine, u64, window
+from sbf_dask.exact.cpu.primitives import i64, inlined, routine, u64, window
 
 BITS = 3
 SPAN = 21
 BASE_FLAGS = u64(0x4924924924924924)
 LETTERS = np.frombuffer(b"NNNNACGT", np.uint8)
-LOOKAHEAD = 8  # k-mers between the stages of `find_kmers`
+LOOKAHEAD = 8  # items between the stages of `look_ahead`
 
 # text, rows, whether rows are wide, prefix table, prefix length
 Index = tuple[ndarray, ndarray, int, ndarray, int]
@@ -32,7 +33,7 @@ def same_symbols(text: ndarray, left: int, right: int, length: int) -> bool:
 
 @inlined
 def prefix_code(bases: np.uint64, count: int) -> int:
-    code = np.int64(bases >> u64(16))
+    code = i64(bases >> u64(16))
     code = (code & 0x0C30C30C30C3) | (code >> 1 & 0x30C30C30C30C)
     code = (code & 0x00F00F00F00F) | (code >> 2 & 0x0F00F00F00F0)
     code = (code & 0x0000FF0000FF) | (code >> 4 & 0x00FF0000FF00)
@@ -44,8 +45,8 @@ def prefix_code(bases: np.uint64, count: int) -> int:
 def position_of(index: Index, row: int) -> int:
     rows = index[1]
     if index[2]:
-        return np.int64(rows[u64(2 * row)]) | np.int64(rows[u64(2 * row + 1)]) << 32
-    return np.int64(rows[u64(row)])
+        return i64(rows[u64(2 * row)]) | i64(rows[u64(2 * row + 1)]) << 32
+    return i64(rows[u64(row)])
 
 
 @inlined
@@ -135,8 +136,28 @@ def refine_prefixes(
         refined[item] = row
 
 
+@inlined
+def look_ahead(index: Index, strands: ndarray, start: int, stage: int) -> None:
+    """A look-up misses the cache three times in a row: in the table, the suffix array and the text.
+
+    Callers request each of these stages for a later k-mer, while they finish an earlier one.
+    """
+    prefixes = index[3]
+    code = prefix_code(window(strands, BITS, start), index[4])
+    if stage == 0:
+        prefetch(prefixes, code)
+        return
+    low, high = prefixes[u64(code)], prefixes[u64(code + 1)]
+    middle = (low + high) >> 1
+    if stage == 1:
+        prefetch(index[1], middle << index[2])
+        return
+    for row in range(max(low, middle - 4), min(high, middle + 4)):
+        prefetch(index[0], position_of(index, row) * BITS >> 6)
+
+
 @routine
-def find_kmers(
+def flag_kmers(
     first: int,
     last: int,
     text: ndarray,
@@ -149,31 +170,47 @@ def find_kmers(
     k: int,
     passed: ndarray,
     filtered: int,
+    stride: int,
+    flags: ndarray,
+) -> None:
+    index = (text, rows, wide, prefixes, prefix_length)
+    for item in range(first, last):
+        start, stop = item * stride, min(item * stride + stride, mirror - k + 2)
+        wanted = False
+        for at in range(start, stop):
+            flags[u64(at)] = not filtered or passed[u64(min(at, mirror - at - k + 1))] != 0
+            wanted |= flags[u64(at)] != 0
+        if not wanted or stride == 1:
+            continue
+        for stage in range(3):
+            ahead = min(item + (3 - stage) * LOOKAHEAD, last - 1)
+            look_ahead(index, strands, ahead * stride + stride - 1, stage)
+        low, high = find(index, strands, start + stride - 1, k - stride + 1)
+        if low == high:
+            flags[start:stop] = 0
+
+
+@routine
+def find_kmers(
+    first: int,
+    last: int,
+    text: ndarray,
+    rows: ndarray,
+    wide: int,
+    prefixes: ndarray,
+    prefix_length: int,
+    strands: ndarray,
+    k: int,
     range_rows: ndarray,
     range_sizes: ndarray,
 ) -> None:
     index = (text, rows, wide, prefixes, prefix_length)
-    # A look-up is three cache misses in a row: table, suffix array, text. Each is requested some
-    # k-mers ahead of the next, with `range_sizes` and `range_rows` as notes between the stages.
-    for ahead in range(first, last + 3 * LOOKAHEAD):
-        if ahead < last:
-            wanted = not filtered or passed[u64(min(ahead, mirror - ahead - k + 1))] != 0
-            range_sizes[u64(ahead)] = wanted
-            if wanted:
-                code = prefix_code(window(strands, BITS, ahead), prefix_length)
-                range_rows[u64(ahead)] = code
-                prefetch(prefixes, code)
-        item = ahead - LOOKAHEAD
-        if first <= item < last and range_sizes[u64(item)]:
-            code = range_rows[u64(item)]
-            low, high = prefixes[u64(code)], prefixes[u64(code + 1)]
-            range_rows[u64(item)] = (low + high) >> 1 if low < high else -1
-            prefetch(rows, (low + high) >> 1 << wide)
-        item -= LOOKAHEAD
-        if first <= item < last and range_sizes[u64(item)] and range_rows[u64(item)] >= 0:
-            prefetch(text, position_of(index, range_rows[u64(item)]) * BITS >> 6)
-        item -= LOOKAHEAD
-        if first <= item and range_sizes[u64(item)]:
+    for item in range(first, last):
+        for stage in range(3):
+            ahead = item + (3 - stage) * LOOKAHEAD
+            if ahead < last and range_sizes[u64(ahead)]:
+                look_ahead(index, strands, ahead, stage)
+        if range_sizes[u64(item)]:
             low, high = find(index, strands, item, k)
             range_rows[u64(item)] = low
             range_sizes[u64(item)] = min(high - low, MAX_RANGE)
@@ -212,6 +249,6 @@ def find_queries(
 
 
 @routine
-def spell_text(first: int, last: int, text: ndarray, start: int, letters: ndarray) -> None:
+def spell_text(first: int, last: int, text: ndarray, letters: ndarray) -> None:
     for item in range(first, last):
-        letters[u64(item)] = LETTERS[symbols(text, start + item, 1)]
+        letters[u64(item)] = LETTERS[symbols(text, item, 1)]

@@ -1,0 +1,45 @@
+"""`sbf-dask index`."""
+
+import logging
+import os
+from functools import partial
+
+import click
+
+from sbf_dask.cli.options import Size, job_options
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.errors import size_text
+from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.storage.atomic import check_outputs
+
+logger = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("references", metavar="REF...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", required=True, help="The index to write.")
+@click.option(
+    "--memory",
+    type=Size(),
+    help="The most that a worker sorts with, on its host and on its GPU. Default: half of what "
+    "is free.",
+)
+@job_options
+def index(references: tuple[str, ...], output: str, memory: int | None, job: JobOptions) -> None:
+    """Build the exact index of a reference, for locate."""
+    inputs = fastx_inputs(references)
+    check_outputs([output], references, regular=True)
+    with job.session() as session:
+        from sbf_dask.cluster.exact import ClusterSite, DistributedIndex
+
+        site = ClusterSite(session.client, session.backend, job.staging.chunk_size)
+        bars = session.bars.add("Reading", inputs), partial(session.bars.add_bytes, "Sorting")
+        built = DistributedIndex._build(
+            site, inputs, output, memory or job.worker_memory, *bars
+        ).built
+    assert built is not None
+    logger.info(
+        f"%s: {built.bases:,} bases from {built.records:,} records in "
+        f"{size_text(os.path.getsize(output))}; blocks sorted: {built.blocks:,}",
+        output,
+    )

@@ -1,0 +1,87 @@
+"""`sbf-dask locate`."""
+
+import json
+import logging
+from dataclasses import asdict
+
+import click
+
+from sbf_dask.cli.options import job_options
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.errors import writing
+from sbf_dask.exact.placement import SearchOptions
+from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
+from sbf_dask.storage.filter_file import FilterFile
+
+logger = logging.getLogger(__name__)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("index_path", metavar="INDEX")
+@click.argument("reads", metavar="READS...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    default="-",
+    help="PAF, which may be .gz or .zst; or, named .tsv or .parquet, a table with every read.",
+)
+@click.option("--summary", metavar="FILE", help="Write the totals as JSON.")
+@click.option(
+    "--filter",
+    "filter_path",
+    metavar="FILE",
+    help="The same reference's filter. It saves look-ups and changes no result.",
+)
+@click.option(
+    "--all", "every", is_flag=True, help="List every exact occurrence of each whole read."
+)
+@click.option("-k", default=SearchOptions.k, help="K-mer length, for counts and seeds.")
+@click.option("--max-hits", default=SearchOptions.max_hits, help="Rarest seeds kept for a read.")
+@click.option("--max-rows", default=SearchOptions.max_rows, help="Their occurrences visited.")
+@click.option(
+    "--min-score",
+    default=SearchOptions.min_score,
+    help="Place a read whose matches, less twice its mismatches, reach this or its length.",
+)
+@job_options
+def locate(
+    index_path: str,
+    reads: tuple[str, ...],
+    output: str,
+    summary: str | None,
+    filter_path: str | None,
+    every: bool,
+    job: JobOptions,
+    **settings: int,
+) -> None:
+    """Count each read's exact k-mers, and find where in the reference it fits best."""
+    from sbf_dask.exact.index_file import IndexFile
+    from sbf_dask.exact.locating import check_filter_config
+
+    options = SearchOptions(**settings)
+    IndexFile.open(index_path)
+    if filter_path is not None:
+        check_filter_config(filter_path, FilterFile.open(filter_path).config, options.k)
+    inputs = fastx_inputs(reads)
+    check_outputs([output, summary], [index_path, *reads, *filter(None, [filter_path])])
+    with AtomicOutputs() as outputs:
+        with job.session() as session:
+            from sbf_dask.cluster.exact import ClusterSite, DistributedIndex
+
+            chunk_size = job.staging.chunk_size
+            site = ClusterSite(session.client, session.backend, chunk_size, job.worker_memory)
+            progress = session.bars.add("Locating", inputs, beside=output)
+            with DistributedIndex(index_path, site)._search(
+                inputs, reads, filter_path, every, options, progress
+            ) as search:
+                search.write(outputs, output)
+        totals = search.summary
+        if summary is not None:
+            with writing(summary):
+                outputs.open(summary).write(json.dumps(asdict(totals), indent=2).encode() + b"\n")
+    logger.info(
+        f"{totals.placed_records:,} of {totals.records:,} records placed, at {totals.loci:,} loci; "
+        f"{totals.hits:,} of {totals.kmers:,} k-mers are in the reference"
+    )

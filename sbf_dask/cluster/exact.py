@@ -1,0 +1,92 @@
+"""An exact index that the workers of a Dask cluster build and search."""
+
+from collections import Counter
+from typing import Self
+
+from distributed import Client
+
+from sbf_dask.cluster.crew import Crew, recovering
+from sbf_dask.cluster.filter import DistributedFilter, _client
+from sbf_dask.cluster.runner import ClusterRunner
+from sbf_dask.exact.index import IndexOperations
+from sbf_dask.fastx.inputs import Sources
+from sbf_dask.operations import FilterOperations
+from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.staging import Staging
+from sbf_dask.storage.atomic import Target
+
+
+class ClusterSite:
+    def __init__(
+        self,
+        client: Client | None,
+        backend: str,
+        chunk_size: int | None,
+        worker_memory: int | None = None,
+    ) -> None:
+        self._crew = Crew(_client(client), backend)
+        self._staging = Staging(chunk_size)
+        self._worker_memory = worker_memory
+
+    def runner(self) -> Runner:
+        """On the workers that are there now: they keep nothing of an index between jobs."""
+        recovering(self._crew.muster, lambda lost: None)
+        return ClusterRunner(self._crew, self._staging)
+
+    def room(self) -> tuple[int, str]:
+        members = self._crew.members
+        sharing = Counter((member.host, member.memory_name) for member in members)
+        rooms = [
+            member.free_bytes // sharing[member.host, member.memory_name] for member in members
+        ]
+        rooms += [member.limit_bytes for member in members if member.limit_bytes is not None]
+        return min(rooms), "gpu" if any(member.backend == "gpu" for member in members) else "cpu"
+
+    def check_folder(self, path: Target) -> None:
+        self._crew.check_folder(path)
+
+    def load_filter(self, path: Target) -> FilterOperations:
+        return DistributedFilter.load(
+            path,
+            self._crew.client,
+            self._crew.backend,
+            chunk_size=self._staging.chunk_size,
+            worker_memory=self._worker_memory,
+        )
+
+    def can_use(self, filter: FilterOperations) -> bool:
+        return isinstance(filter, DistributedFilter)
+
+
+class DistributedIndex(IndexOperations):
+    """A reference's suffix array, in a file that the workers share. Use `build` or `load`.
+
+    Building spreads the blocks over the workers. Searching spreads the reads: each worker loads
+    the whole index for each search. What a lost worker had in hand is done again by another.
+    """
+
+    @classmethod
+    def build(
+        cls,
+        sources: Sources,
+        path: Target,
+        client: Client | None = None,
+        backend: str = "auto",
+        *,
+        memory: int | None = None,
+        chunk_size: int | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Index FASTA or FASTQ into the file `path`, within `memory` bytes on each worker."""
+        return cls._build(ClusterSite(client, backend, chunk_size), sources, path, memory, progress)
+
+    @classmethod
+    def load(
+        cls,
+        path: Target,
+        client: Client | None = None,
+        backend: str = "auto",
+        *,
+        chunk_size: int | None = None,
+    ) -> Self:
+        return cls(path, ClusterSite(client, backend, chunk_size))

@@ -1,0 +1,181 @@
+"""Building an index: encode the text, rank the sample, sort each block, and seal the file.
+
+Tasks share nothing but files, and each writes the same bytes every time. So any worker can run
+any of them, again if need be.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate
+
+import numpy as np
+
+from sbf_dask.backends import select_backend
+from sbf_dask.errors import InputError, reading, writing
+from sbf_dask.exact import dna
+from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
+from sbf_dask.exact.budget import MIN_BLOCK, SortPlan, plan_sort, sort_budget
+from sbf_dask.exact.device import Device, device_for
+from sbf_dask.exact.index_file import INDEX, Shape
+from sbf_dask.exact.order import SuffixOrder, rank_sample
+from sbf_dask.exact.reference import Layout, encode_reference
+from sbf_dask.exact.site import Site
+from sbf_dask.exact.tasks import Done, run_tasks
+from sbf_dask.exact.text import PackedText, position_dtype
+from sbf_dask.fastx.chunk import Chunk, Records
+from sbf_dask.fastx.inputs import FastxInput
+from sbf_dask.fastx.sniffing import looks_like_protein
+from sbf_dask.running.local import LocalRunner
+from sbf_dask.running.ordering import results
+from sbf_dask.running.run import Context, Extent
+from sbf_dask.running.runner import Progress
+from sbf_dask.staging import Staging
+from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.container import BLOCK_BYTES, Draft
+
+# Keys hold a suffix's first 63 bits. Those of separators, which no query can start with, are less.
+FIRST_BASE = Bound(dna.FIRST_BASE << (63 - dna.SYMBOL_BITS))
+
+_TURN = threading.Lock()  # a task has the whole of its worker's budget, and all of its cores
+
+
+@dataclass(frozen=True)
+class IndexSummary:
+    """`bases` counts A, C, G and T, and so the suffixes. `period` is the difference cover's."""
+
+    records: int
+    bases: int
+    blocks: int
+    period: int
+
+
+def build_index(
+    site: Site,
+    inputs: Sequence[FastxInput],
+    path: Target,
+    memory: int | None,
+    progress: Progress | None,
+    sorting: Callable[[int], Progress | None] | None,
+) -> IndexSummary:
+    """`sorting` is told the suffix array's bytes, and gives what to tell as they are written."""
+    runner = site.runner()
+    site.check_folder(path)
+    free_bytes, backend_name = site.room()
+    budget = sort_budget(memory, free_bytes)
+    with AtomicOutputs() as outputs, AtomicOutputs() as scratch:
+        # The scratch file holds the text until the header's size is known, and then the ranks.
+        spare = scratch.path(path)
+        with writing(path), open(spare, "wb") as file:
+            chunk_bytes = min(runner.staging.chunk_bytes("cpu"), _chunk_limit(budget))
+            layout = encode_reference(_parsed(inputs, chunk_bytes, progress), file.write)
+        if not layout.bases:
+            names = ", ".join(source.name for source in inputs)
+            raise InputError(f"{names}: found no A, C, G or T to index")
+        plan = plan_sort(layout.text_length, dna.SYMBOL_BITS, budget, backend_name)
+        share = max(-(-layout.bases // runner.devices), MIN_BLOCK)  # a block for every worker
+        plan = replace(plan, block_suffixes=min(plan.block_suffixes, share))
+
+        shape = Shape.of(layout, position_dtype(layout.text_length).itemsize)
+        draft = Draft.begin(path, outputs.path(path), INDEX, shape.header, shape.payload_size)
+        _write_reference(draft, shape, layout, spare)
+        del layout
+        work = _Work(draft, shape, spare, plan)
+        told = sorting(shape.bases * shape.position_bytes) if sorting else None
+        (blocks,) = run_tasks(runner, work.rank_and_cut, [Block(FIRST_BASE, END, shape.bases)])
+        first_rows = accumulate((block.size for block in blocks), initial=0)
+        checksums = run_tasks(runner, work.sort, list(zip(first_rows, blocks, strict=False)), told)
+        draft.finish({block: value for part in checksums for block, value in part.items()}, {})
+        scratch.discard()
+    return IndexSummary(shape.records, shape.bases, len(blocks), plan.cover.period)
+
+
+def _chunk_limit(budget: int) -> int:
+    """Several chunks are in flight, each with its letters and its tables."""
+    return max(budget // 64, 1 << 14)
+
+
+def _parse(context: Context, chunk: Chunk) -> Done:
+    if chunk.is_first and looks_like_protein(chunk):
+        raise InputError(f"{chunk.file}: this looks like protein, and only DNA can be indexed")
+    records = context.backend.parse(chunk, 1, with_ids=True)
+    return Done((chunk, records), Extent.of(chunk, records))
+
+
+def _parsed(
+    inputs: Sequence[FastxInput], chunk_bytes: int, progress: Progress | None
+) -> Generator[tuple[Chunk, Records], None, None]:
+    """Every chunk in order. The text is one stream of bits, so this process reads it all."""
+    reader = LocalRunner(select_backend("cpu"), Staging(chunk_bytes))
+    for source in inputs:
+        with closing(results(reader.map(_parse, [source], reader.cutting(k=1), progress))) as done:
+            yield from (each.value for _, each in done)
+
+
+def _write_reference(draft: Draft, shape: Shape, layout: Layout, text_path: str) -> None:
+    for name in (field.name for field in fields(Layout)):
+        draft.write(getattr(layout, name).view(np.uint8), shape.sections[name].offset)
+    text = shape.sections["text"]
+    with reading(draft.name), open(text_path, "rb") as file:
+        for offset in range(text.offset, text.end, BLOCK_BYTES):
+            draft.write(np.frombuffer(file.read(BLOCK_BYTES), np.uint8), offset)
+    draft.flush()
+
+
+@dataclass(frozen=True)
+class _Work:
+    """The unfinished files, which every worker must see, and the two jobs that fill them."""
+
+    draft: Draft
+    shape: Shape
+    ranks_path: str
+    plan: SortPlan
+
+    def rank_and_cut(self, context: Context, whole: Block) -> Done:
+        """Store the sample's ranks, and cut the suffix array into blocks."""
+        device = device_for(context.backend)
+        with _TURN:
+            with device.working(self.plan.memory):
+                text = self._text(device)
+                ranks = device.download(rank_sample(device, text, self.plan.cover))
+            with writing(self.draft.name), open(self.ranks_path, "r+b") as file:
+                file.write(ranks.data)
+                file.flush()
+                os.fsync(file.fileno())
+            del ranks
+            with device.working(self.plan.memory):
+                return Done(self._sorter(device, text).plan(whole))
+
+    def sort(self, context: Context, task: tuple[int, Block]) -> Done:
+        """Sort a block into its place, from a given row on. The value is its checksums."""
+        first_row, block = task
+        device = context.once("device", lambda: device_for(context.backend))
+        place, checksums = self.shape.sections["suffixes"], {}
+        start = place.offset + first_row * place.dtype.itemsize
+
+        def write(piece: np.ndarray, offset: int) -> None:
+            checksums.update(self.draft.write(piece, start + offset))
+
+        with _TURN, device.working(self.plan.memory):
+            sorter = context.once("sorter", lambda: self._sorter(device, self._text(device)))
+            device.drain(sorter.sort(block), place.dtype, write)
+        self.draft.flush()
+        return Done(checksums, Extent(input_bytes=block.size * place.dtype.itemsize))
+
+    def _text(self, device: Device) -> PackedText:
+        place = self.shape.sections["text"]
+        offset = self.draft.payload_offset + place.offset
+        with reading(self.draft.name):
+            words = np.memmap(self.draft.path, place.dtype, "r", offset, place.count)
+        return PackedText(words, self.shape.text_length, dna.SYMBOL_BITS).on(device)
+
+    def _sorter(self, device: Device, text: PackedText) -> BlockSorter:
+        cover = self.plan.cover
+        with reading(self.draft.name):
+            ranks = np.memmap(
+                self.ranks_path, np.uint32, "r", shape=cover.sample_size(text.length) + 1
+            )
+        order = SuffixOrder(device, text, device.upload(cover.table), device.upload(ranks))
+        return BlockSorter(order, self.plan.block_suffixes, device.xp.empty(0, np.uint64))

@@ -1,0 +1,179 @@
+"""An exact index on one device, with no Dask."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+import pyarrow as pa
+
+from sbf_dask.arrays import host_records
+from sbf_dask.batches import RecordsInput
+from sbf_dask.errors import UsageError
+from sbf_dask.exact.building import IndexSummary, build_index
+from sbf_dask.exact.index_file import IndexFile
+from sbf_dask.exact.jobs import LocateSummary, ResidentIndex
+from sbf_dask.exact.locating import Search, check_filter_config, prove_filter
+from sbf_dask.exact.placement import SearchOptions
+from sbf_dask.exact.site import LocalSite, Site
+from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
+from sbf_dask.operations import FilterOperations
+from sbf_dask.reports import as_text
+from sbf_dask.running.runner import Progress
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.filter_file import FilterFile
+
+FilterSource = FilterOperations | Target | None
+
+
+class IndexOperations:
+    """What `ExactIndex` and `DistributedIndex` share.
+
+    `filter` is a filter or its path. It saves look-ups and changes no result. With `all`, a search
+    lists every exact occurrence of each whole sequence instead of its best locus.
+    """
+
+    built: IndexSummary | None = None  # set by `build`
+
+    def __init__(self, path: Target, site: Site) -> None:
+        self._site = site
+        self._file = IndexFile.open(path)
+        self._resident: ResidentIndex | None = ResidentIndex(self._file)
+
+    @classmethod
+    def _build(
+        cls,
+        site: Site,
+        sources: Sources,
+        path: Target,
+        memory: int | None,
+        progress: Progress | None,
+        sorting: Callable[[int], Progress | None] | None = None,
+    ) -> Self:
+        inputs = fastx_inputs(sources)
+        check_outputs([path], [source.name for source in inputs], regular=True)
+        summary = build_index(site, inputs, path, memory, progress, sorting)
+        index = cls(path, site)
+        index.built = summary
+        return index
+
+    def close(self) -> None:
+        """Free the index's memory. Any later search raises `UsageError`."""
+        self._resident = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def records(self) -> list[tuple[str, int]]:
+        """The name and the length of each reference record."""
+        layout = self._file.layout()
+        names = map(as_text, layout.names.to_pylist())
+        return list(zip(names, layout.record_lengths.tolist(), strict=True))
+
+    def locate_fastx(
+        self,
+        sources: Sources,
+        output: Target,
+        *,
+        filter: FilterSource = None,
+        all: bool = False,
+        options: SearchOptions = SearchOptions(),
+        progress: Progress | None = None,
+    ) -> LocateSummary:
+        """Write a PAF line for each locus, or a table if `output` is named .tsv or .parquet."""
+        inputs = fastx_inputs(sources)
+        names = [source.name for source in inputs]
+        stored = [filter] if isinstance(filter, str | os.PathLike) else []
+        check_outputs([output], [*names, self._file.container.file.name, *stored])
+        with self._search(inputs, names, filter, all, options, progress) as search:
+            with AtomicOutputs() as outputs:
+                search.write(outputs, output)
+            return search.summary
+
+    def stream_loci(
+        self,
+        sources: Sources,
+        *,
+        filter: FilterSource = None,
+        all: bool = False,
+        options: SearchOptions = SearchOptions(),
+        progress: Progress | None = None,
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """A row for each locus, and one with nulls for each read that has none, in input order."""
+        inputs = fastx_inputs(sources)
+        names = [source.name for source in inputs]
+        with self._search(inputs, names, filter, all, options, progress) as search:
+            yield from search.batches()
+
+    def locate_records(
+        self,
+        data: Any,
+        ranges: Any = None,
+        *,
+        filter: FilterSource = None,
+        all: bool = False,
+        options: SearchOptions = SearchOptions(),
+    ) -> pa.Table:
+        """The rows of `stream_loci` for a list or array of strings, or for a buffer's `ranges`."""
+        source = RecordsInput(*host_records(data, ranges), symbol_width=1)
+        with self._search([source], [""], filter, all, options, None) as search:
+            return pa.Table.from_batches(list(search.batches()), search.schema).drop_columns("id")
+
+    @contextmanager
+    def _search(
+        self,
+        inputs: Sequence[Input],
+        names: Sequence[str],
+        filter: FilterSource,
+        every: bool,
+        options: SearchOptions,
+        progress: Progress | None,
+    ) -> Iterator[Search]:
+        if self._resident is None:
+            raise UsageError("the index is closed")
+        if not isinstance(options, SearchOptions):
+            raise UsageError(f"options is a {type(options).__name__}; use a SearchOptions")
+        with ExitStack() as stack:
+            name = "the filter"
+            if isinstance(filter, str | os.PathLike):
+                name = os.fspath(filter)
+                check_filter_config(name, FilterFile.open(filter).config, options.k)
+                filter = stack.enter_context(self._site.load_filter(filter))
+            if filter is None:
+                runner = self._site.runner()
+            elif isinstance(filter, FilterOperations) and self._site.can_use(filter):
+                check_filter_config(name, filter.config, options.k)
+                runner = filter._runner()
+                prove_filter(name, runner, self._file)
+            else:
+                raise UsageError(
+                    "filter must be a path, or a filter that runs where the index does"
+                )
+            yield Search(runner, self._resident, inputs, names, options, every, progress)
+
+
+class ExactIndex(IndexOperations):
+    """A reference's suffix array, on the current GPU or on the CPU. Use `build` or `load`."""
+
+    @classmethod
+    def build(
+        cls,
+        sources: Sources,
+        path: Target,
+        backend: str = "auto",
+        *,
+        memory: int | None = None,
+        chunk_size: int | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Index FASTA or FASTQ into the file `path`, within `memory` bytes on host and on GPU."""
+        return cls._build(LocalSite(backend, chunk_size), sources, path, memory, progress)
+
+    @classmethod
+    def load(cls, path: Target, backend: str = "auto", *, chunk_size: int | None = None) -> Self:
+        """Reads the header. The first search checks the rest and loads it, for all later ones."""
+        return cls(path, LocalSite(backend, chunk_size))

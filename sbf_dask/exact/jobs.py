@@ -1,0 +1,160 @@
+"""What `locate` does to each chunk of reads, by a thread or by a Dask task alike."""
+
+import threading
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sbf_dask.backends.base import HIT, VALID, Backend, Symbols
+from sbf_dask.errors import InputError, ResourceError, size_text
+from sbf_dask.exact import dna
+from sbf_dask.exact.device import device_for
+from sbf_dask.exact.index_file import IndexFile
+from sbf_dask.exact.loci import best_loci, reads_table
+from sbf_dask.exact.placement import Field, SearchOptions
+from sbf_dask.exact.reference import Layout, binary_array
+from sbf_dask.exact.searcher import Reads, Searcher
+from sbf_dask.exact.tasks import Done
+from sbf_dask.exact.text import PADDING_WORDS, word_count
+from sbf_dask.fastx.chunk import MAX_READ_LETTERS, Chunk, Records
+from sbf_dask.jobs import symbols_of
+from sbf_dask.running.run import Context, Extent
+from sbf_dask.threads import parallel_map
+
+PIECE_READS = 1 << 15  # formatted by one thread
+
+
+@dataclass(frozen=True)
+class LocateSummary:
+    """`hits` counts the k-mers that are in the reference, and `loci` the lines of PAF."""
+
+    records: int = 0
+    bases: int = 0
+    kmers: int = 0
+    hits: int = 0
+    placed_records: int = 0
+    loci: int = 0
+
+    def __add__(self, other: "LocateSummary") -> "LocateSummary":
+        return LocateSummary(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+
+class Located(NamedTuple):
+    extent: Extent
+    summary: LocateSummary
+    pieces: list[Any]  # PAF bytes or tables; for every occurrence, the reads and their ranges
+
+
+class ResidentIndex:
+    """An index that is checked and loaded at its first use. A pickled copy starts unloaded."""
+
+    def __init__(self, file: IndexFile) -> None:
+        self.file = file
+        self._loaded: tuple[Layout, Searcher] | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[IndexFile]]:
+        return ResidentIndex, (self.file,)
+
+    def load(self, backend: Backend, for_kmers: bool) -> tuple[Layout, Searcher]:
+        with self._lock:
+            self._loaded = self._loaded or self._read(backend)
+            if for_kmers:
+                self._loaded[1].prepare_for_kmers()
+            return self._loaded
+
+    def _read(self, backend: Backend) -> tuple[Layout, Searcher]:
+        size, free = self.file.shape.payload_size, backend.free_bytes()
+        if backend.name == "gpu" and size > free:
+            raise ResourceError(
+                f"{self.file.container.file.name}: the index takes {size_text(size)}, and "
+                f"{backend.memory_name()} has {size_text(free)} free; choose the cpu back end"
+            )
+        self.file.container.verify()
+        layout, text, rows = self.file.layout(), self.file.text(), self.file.mapped("suffixes")
+        return layout, Searcher(device_for(backend), text, rows, layout.segment_starts)
+
+
+@dataclass(frozen=True)
+class Locate:
+    """If the job runs on a filter, the k-mers that it rejects are not looked up."""
+
+    index: ResidentIndex
+    options: SearchOptions
+    every: bool  # every occurrence of each whole read, instead of its best locus
+    as_paf: bool
+
+    def __call__(self, context: Context, chunk: Chunk | Records) -> Located:
+        backend = context.backend
+        layout, searcher = context.once("index", lambda: self.index.load(backend, not self.every))
+        records, extent, ids = _records_of(backend, chunk)
+        passed = None
+        if context.tables and records.symbols:
+            hits = context.tables[0].probe(symbols_of(records))[HIT]
+            passed = backend.xp.unpackbits(hits.view(np.uint8), bitorder="little")
+        reads = Reads(records.letters, backend.download(records.starts), passed)
+        lengths = np.diff(reads.starts) - 1
+
+        # Where only the counts are wanted, one hit and one row are the least that a search keeps.
+        options = replace(self.options, max_hits=1, max_rows=1) if self.every else self.options
+        results = searcher.place(reads, options)
+        kmers, hits = results[Field.KMERS], results[Field.HITS]
+        table = reads_table(ids, lengths, kmers, hits)
+        pieces: list[Any]
+        if self.every:
+            ranges = searcher.find(reads, options.k)
+            counts, pieces = ranges[1].reshape(-1, 2).sum(axis=1), [(table, ranges)]
+            placed, loci = int(np.count_nonzero(counts)), int(counts.sum())
+        else:
+
+            def piece(start: int) -> tuple[int, Any]:
+                part = slice(start, start + PIECE_READS)
+                found = best_loci(layout, table[part], results[:, part], options.min_score)
+                return len(found.owners), found.paf() if self.as_paf else found.table()
+
+            done = parallel_map(piece, range(0, len(lengths), PIECE_READS))
+            placed = loci = sum(count for count, _ in done)
+            pieces = [formatted for _, formatted in done]
+        totals = (int(values.sum()) for values in (lengths, kmers, hits))
+        return Located(extent, LocateSummary(len(lengths), *totals, placed, loci), pieces)  # type: ignore[call-arg]
+
+
+def _records_of(backend: Backend, chunk: Chunk | Records) -> tuple[Records, Extent, pa.Array]:
+    """The chunk's records on the device, and their ids. Sequences from memory have empty ones."""
+    if isinstance(chunk, Records):
+        source, records, extent = "sequences", chunk.moved(backend.upload), Extent(len(chunk))
+        ids = binary_array(np.empty(0, np.uint8), np.zeros(len(records) + 1, np.int64))
+    else:
+        source, records = chunk.file, backend.parse(chunk, 1, with_ids=True)
+        assert records.ids is not None
+        extent, ids = Extent.of(chunk, records), binary_array(*map(backend.download, records.ids))
+    if records.longest > MAX_READ_LETTERS:
+        raise InputError(
+            f"{source}: a sequence has {records.longest:,} letters, and locate takes at most "
+            f"{MAX_READ_LETTERS:,}; cut it into pieces"
+        )
+    return records, extent, ids
+
+
+@dataclass(frozen=True)
+class CountMissing:
+    """How many of the text's k-mers that start in a range the job's filter lacks.
+
+    The range starts at a multiple of 64, and so on a word.
+    """
+
+    file: IndexFile
+
+    def __call__(self, context: Context, starts: range) -> Done:
+        backend, (table,), bits = context.backend, context.tables, dna.SYMBOL_BITS
+        device = context.once("device", lambda: device_for(backend))
+        stop = min(starts.stop + table.config.k - 1, self.file.shape.text_length)
+        span = word_count(starts.start, bits), word_count(stop, bits) + PADDING_WORDS
+        words = backend.upload(self.file.read("text", *span))
+        letters = backend.xp.empty(stop - starts.start, np.uint8)
+        device.launch("search.spell_text", len(letters), words, letters)
+        planes = table.probe(Symbols(letters, len(letters)))
+        missing = backend.download(planes[VALID] & ~planes[HIT])
+        return Done(int(np.bitwise_count(missing).sum()))

@@ -1,0 +1,136 @@
+"""One run of `locate`, as the driver sees it: results in input order, as PAF or as tables."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from xopen import xopen
+
+from sbf_dask.alphabet import DNA
+from sbf_dask.config import Config
+from sbf_dask.errors import InputError, UsageError, writing
+from sbf_dask.exact.index_file import IndexFile
+from sbf_dask.exact.jobs import CountMissing, Locate, LocateSummary, ResidentIndex
+from sbf_dask.exact.loci import SCHEMA, all_loci
+from sbf_dask.exact.placement import SearchOptions
+from sbf_dask.exact.tasks import run_tasks
+from sbf_dask.fastx.inputs import Input
+from sbf_dask.reports import as_text
+from sbf_dask.running.ordering import in_input_order, results
+from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.report_file import COMPRESSIONS, open_report
+from sbf_dask.threads import core_count, map_ahead
+
+_PROOF_SYMBOLS = 1 << 24
+
+
+def check_filter_config(name: str, config: Config, k: int) -> None:
+    if config.alphabet != DNA or not config.canonical:
+        raise UsageError(
+            f"{name} has {config}, and locate needs a filter of both strands of DNA; "
+            "build one without --alphabet and --forward-only"
+        )
+    if config.k != k:
+        raise UsageError(
+            f"{name} has k={config.k}, and locate is using k={k}; "
+            f"give -k {config.k}, or build the filter with -k {k}"
+        )
+
+
+def prove_filter(name: str, runner: Runner, file: IndexFile) -> None:
+    """A filter may only skip look-ups that would fail, so it must hold every k-mer of the text."""
+    starts = range(0, file.shape.text_length, _PROOF_SYMBOLS)
+    slabs = (range(start, start + _PROOF_SYMBOLS) for start in starts)
+    if missing := sum(run_tasks(runner, CountMissing(file), slabs)):
+        raise InputError(
+            f"{name} lacks {missing:,} k-mers of {file.container.file.name}: it was built from "
+            "another reference, or with --exclude or --mask-low-complexity; build both from the "
+            "same reference, or leave the filter out"
+        )
+
+
+@dataclass
+class Search:
+    """`summary` covers the results handed out so far. `names` are the inputs'."""
+
+    runner: Runner
+    index: ResidentIndex
+    inputs: Sequence[Input]
+    names: Sequence[str]
+    options: SearchOptions
+    every: bool
+    progress: Progress | None
+    summary: LocateSummary = field(default_factory=LocateSummary)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return SCHEMA.append(pa.field("file", pa.string())) if len(self.inputs) > 1 else SCHEMA
+
+    def write(self, outputs: AtomicOutputs, target: Target) -> None:
+        """A table if the name asks for one, and otherwise PAF."""
+        stem, _, suffix = os.fspath(target).rpartition(".")
+        kind = stem.rpartition(".")[2] if suffix in COMPRESSIONS else suffix
+        if kind.lower() in ("tsv", "parquet"):
+            self._write_table(outputs, target, as_strings=kind.lower() == "tsv")
+            return
+        file: Any = outputs.open(target)
+        with writing(target), ExitStack() as stack:
+            if suffix in COMPRESSIONS:
+                compressor = xopen(file, "wb", compresslevel=1, threads=0, format=suffix)
+                file = stack.enter_context(compressor)
+            for _, _, lines in stack.enter_context(closing(self._pieces(as_paf=True))):
+                file.write(lines.data)
+
+    def batches(self) -> Generator[pa.RecordBatch, None, None]:
+        with closing(self._pieces(as_paf=False)) as pieces:
+            for number, first_record, table in pieces:
+                columns = dict(zip(table.column_names, table.columns, strict=True))
+                columns["record"] = pc.add(table["record"], first_record)
+                columns["id"], columns["target"] = _text(table["id"]), _text(table["target"])
+                name = as_text(os.fsencode(self.names[number]))
+                columns["file"] = pa.repeat(name, len(table))
+                yield from pa.table(columns, schema=self.schema).to_batches()
+
+    def _write_table(self, outputs: AtomicOutputs, target: Target, as_strings: bool) -> None:
+        with (
+            open_report(outputs, target, self.schema) as writer,
+            closing(self.batches()) as batches,
+        ):
+            for batch in batches:
+                if as_strings:  # so that a read with no locus gets empty fields
+                    texts = [column.cast(pa.string()).fill_null("") for column in batch.columns]
+                    batch = pa.record_batch(texts, batch.schema.names)
+                writer.write(writer.encode(batch))
+
+    def _pieces(self, as_paf: bool) -> Generator[tuple[int, int, Any], None, None]:
+        """Each piece of output, with its input's number and its chunk's first record."""
+        job = Locate(self.index, self.options, self.every, as_paf)
+        events = self.runner.map(job, self.inputs, self.runner.cutting(), self.progress)
+        begun = [0] * len(self.inputs)
+        file = self.index.file
+        reference = (file.layout(), file.mapped("suffixes")) if self.every else None
+        with closing(results(in_input_order(events))) as chunks:
+            for number, located in chunks:
+                self.summary += located.summary
+                pieces = located.pieces
+                if reference:  # workers send only ranges, which a few bytes can make huge
+                    pieces = map_ahead(
+                        lambda loci: loci.paf() if as_paf else loci.table(),
+                        all_loci(*reference, *pieces[0]),
+                        ahead=min(core_count(), 8),
+                    )
+                for piece in pieces:
+                    yield number, begun[number], piece
+                begun[number] += located.summary.records
+
+
+def _text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([name and as_text(name) for name in column.to_pylist()], pa.string())
