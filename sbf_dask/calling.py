@@ -34,8 +34,10 @@ class Call:
         _, kmers, hits, covered, hit_shards, sparse_hits = counts
         matched = hits > 0
         if self == Call():
+            # Chance hits grow with the length, and their spread with its root. The divisor of
+            # 4000 comes in two steps because counts may be single bytes.
             more = np.sqrt(kmers // 160).astype(kmers.dtype) + kmers // 250 // 16
-            enough = (hit_shards >= 3 + more) | (sparse_hits >= 4 + 2 * more)
+            enough = (hit_shards >= 3 + more) | (sparse_hits >= more + 4 + (kmers >= 64))
             return matched & (enough | (hits == kmers))
         if self.min_hits is not None:
             matched &= hits >= self.min_hits

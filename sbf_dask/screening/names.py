@@ -11,7 +11,7 @@ from pathlib import Path
 # Leaves room for the longest output suffix and a temporary name within 255 bytes.
 MAX_NAME_BYTES = 160
 NAME_RULE = (
-    "start with a letter or digit, go on with letters, digits, spaces or . _ - + # ( ), "
+    "start with a letter, a digit or _, go on with those, spaces or . - + # ( ), "
     f"and take at most {MAX_NAME_BYTES} bytes"
 )
 

@@ -3,8 +3,7 @@ import os
 
 import pytest
 
-from sbf_dask import Call, UsageError
-from sbf_dask.screening.plate import screen_samples
+from sbf_dask import Call, UsageError, screen_samples
 from tests.oracle import fasta, fastq
 from tests.screening.world import (
     GENOMES,

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from sbf_dask import Call, InputError, ResourceError, UsageError
+from sbf_dask import Call, InputError, ResourceError, UsageError, screen
 from sbf_dask.screening import selection
-from sbf_dask.screening.single import screen
 from tests.oracle import Oracle, fasta, fastq, mutated, random_text
 from tests.screening.world import (
     GENOMES,

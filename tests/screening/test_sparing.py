@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from sbf_dask import Config, Filter
-from sbf_dask.screening.single import screen
+from sbf_dask import Config, Filter, screen
 from tests.oracle import Oracle, fasta, mutated, random_text, reverse_complement, stored_payload
 from tests.screening.world import saved
 

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from sbf_dask import Call, UsageError
+
+
+def is_matched(call, kmers, hits, covered=0, hit_shards=1, sparse_hits=0):
+    """In the narrowest type that holds the counts, as they come from a device."""
+    counts = np.array([[kmers + 30], [kmers], [hits], [covered], [hit_shards], [sparse_hits]])
+    return call.matched(counts.astype(np.min_scalar_type(counts.max()))).item()
+
+
+@pytest.mark.parametrize(
+    ("length", "shards", "sparse"),
+    [(50, 3, 4), (150, 3, 5), (250, 4, 6), (1000, 5, 7), (10_000, 12, 14), (100_000, 51, 53)],
+)
+def test_the_default_call_wants_the_documented_evidence(length, shards, sparse):
+    def matched(hit_shards, sparse_hits):
+        return is_matched(Call(), length - 30, length - 31, 0, hit_shards, sparse_hits)
+
+    assert matched(shards, 0) and matched(1, sparse)
+    assert not matched(shards - 1, sparse - 1)
+
+
+def test_a_read_matches_if_all_its_kmers_hit_but_not_if_it_has_none():
+    assert is_matched(Call(), kmers=1, hits=1)
+    assert not is_matched(Call(), kmers=0, hits=0, hit_shards=0)
+    assert not is_matched(Call(min_fraction=0), kmers=10, hits=0, hit_shards=0)
+
+
+def test_thresholds_replace_the_default_and_must_all_hold():
+    call = Call(min_hits=7, min_fraction=0.07, min_covered=40)
+    assert is_matched(call, kmers=100, hits=7, covered=40)
+    assert not is_matched(call, kmers=50, hits=6, covered=40, hit_shards=6, sparse_hits=6)
+    assert not is_matched(call, kmers=101, hits=7, covered=40)
+    assert not is_matched(call, kmers=100, hits=7, covered=39)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"min_hits": 0}, {"min_covered": 2.5}, {"min_fraction": 50}, {"min_fraction": float("nan")}],
+)
+def test_an_impossible_threshold_is_refused(options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        Call(**options)

@@ -1,0 +1,116 @@
+"""A `DistributedFilter` on three worker processes screens as a `Filter` does."""
+
+import io
+import os
+import signal
+from collections import defaultdict
+
+import pytest
+
+from sbf_dask import DistributedFilter, InputError, UsageError, screen, screen_samples
+from sbf_dask.cluster import runner
+from sbf_dask.cluster.launch import ClusterOptions, connect
+from tests.oracle import fastq
+from tests.screening.world import GENOMES, content, filter_of, pairs, saved, without_host
+
+FIRSTS, SECONDS = pairs(150)
+OUTPUTS = ("matched", "unmatched", "unmatched2", "report", "summary")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with connect(ClusterOptions(workers=3)) as client:
+        yield client
+
+
+@pytest.fixture
+def load(client, tmp_path):
+    def load(name, placement):
+        path = tmp_path / f"{name}.sbf"
+        filter_of(GENOMES[name]).save(path)
+        return DistributedFilter.load(path, client, "cpu", placement=placement, chunk_size=4096)
+
+    return load
+
+
+@pytest.fixture
+def mates(tmp_path):
+    return saved(tmp_path / "in_1.fq.gz", FIRSTS), saved(tmp_path / "in_2.fq.gz", SECONDS)
+
+
+@pytest.mark.parametrize("placement", ["sharded", "replicated"])
+@pytest.mark.parametrize("layout", ["pairs", "plain single reads", "streams"])
+def test_every_output_is_the_same_as_on_one_device(load, mates, tmp_path, placement, layout):
+    plain = saved(tmp_path / "plain.fq", FIRSTS)
+
+    def outputs_of(filters):
+        inputs = {
+            "pairs": mates,
+            "plain single reads": [plain],
+            "streams": [io.BytesIO(path.read_bytes()) for path in mates],
+        }[layout]
+        names = [name for name in OUTPUTS if len(inputs) == 2 or name != "unmatched2"]
+        screen(filters, *inputs, **{name: tmp_path / f"{name}.gz" for name in names})
+        return [content(tmp_path / f"{name}.gz") for name in names]
+
+    with load("host", placement) as host, load("phix", "sharded") as phix:
+        assert outputs_of([host, phix]) == outputs_of(list(map(filter_of, GENOMES.values())))
+
+
+def test_a_mismatch_met_on_a_worker_keeps_its_place(load, mates):
+    saved(mates[1], SECONDS[:120])
+    with load("host", "sharded") as host, pytest.raises(InputError, match=r"record 121 .*in_2"):
+        screen(host, *mates)
+
+
+def test_filters_that_cannot_work_together_are_refused(load, mates):
+    with load("host", "auto") as host, load("phix", "auto") as phix:
+        with pytest.raises(UsageError, match="used together"):
+            screen([host, filter_of()], *mates)
+        phix.close()
+        with pytest.raises(UsageError, match="closed"):
+            screen([host, phix], *mates)
+
+
+def test_samples_spread_over_workers_and_resume_on_one_device(load, mates, tmp_path, monkeypatch):
+    samples_of, submit = defaultdict(set), runner._Tasks.submit
+
+    def watched(tasks, index, ticket):
+        future = submit(tasks, index, ticket)
+        samples_of[tasks._readers[index]].add(index)
+        return future
+
+    monkeypatch.setattr(runner._Tasks, "submit", watched)
+    rows = "".join(f"S{number},in_1.fq.gz,in_2.fq.gz\n" for number in range(6))
+    sheet = saved(tmp_path / "sheet.csv", f"sample,fastq_1,fastq_2\n{rows}".encode())
+    with load("host", "sharded") as host:
+        screen_samples(host, sheet, tmp_path / "out")
+    assert len(samples_of) == 3
+    written = [content(path) for path in (tmp_path / "out").glob("*.unmatched_2.*")]
+    assert written == [fastq(without_host(SECONDS))] * 6
+    again = screen_samples(filter_of(GENOMES["host"]), sheet, tmp_path / "out")
+    assert [sample.status for sample in again.samples] == ["skipped"] * 6
+
+
+def test_no_pair_is_lost_or_repeated_when_the_workers_die(client, load, tmp_path):
+    firsts, seconds = pairs(600)
+    files = saved(tmp_path / "1.fq.gz", firsts), saved(tmp_path / "2.fq.gz", seconds)
+    processes, chunks = list(client.run(os.getpid).values()), []
+
+    def kill_after_three_chunks(size):
+        chunks.append(size)
+        if len(chunks) == 3:
+            for process in processes:
+                os.kill(process, signal.SIGKILL)
+
+    with load("host", "sharded") as host:
+        screen(
+            host,
+            *files,
+            unmatched=tmp_path / "1",
+            unmatched2=tmp_path / "2",
+            progress=kill_after_three_chunks,
+        )
+    assert len(chunks) > 20
+    assert content(tmp_path / "1") == fastq(without_host(firsts))
+    assert content(tmp_path / "2") == fastq(without_host(seconds))
