@@ -26,6 +26,13 @@ class _Commands(click.Group):
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
         return getattr(import_module(f"sbf_dask.cli.{name}"), name) if name in _COMMANDS else None
 
+    def invoke(self, context: click.Context) -> None:
+        try:
+            super().invoke(context)
+        except BrokenPipeError:
+            # The reader has what it wanted, as with `| head`; click would call that a failure.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -60,8 +67,3 @@ def main() -> None:
         _fail(f"error: out of memory: {error}", ResourceError.exit_status)
     except (click.Abort, KeyboardInterrupt):
         _fail("interrupted", INTERRUPTED)
-    except SystemExit as leaving:
-        if not isinstance(leaving.__context__, BrokenPipeError):
-            raise
-        # The reader has what it wanted, as with `| head`; click would call that a failure.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

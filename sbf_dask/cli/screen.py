@@ -12,7 +12,7 @@ from rich.console import Console
 from sbf_dask.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.errors import InputError, UsageError
+from sbf_dask.errors import InputError, ResourceError, UsageError
 from sbf_dask.running.runner import Progress
 from sbf_dask.screening.digests import Digests
 from sbf_dask.screening.names import name_of_file
@@ -22,7 +22,7 @@ from sbf_dask.screening.single import SampleReads, ScreenRequest
 from sbf_dask.screening.terminal import sheet_table, summary_table
 from sbf_dask.storage.filter_file import FilterFile
 
-_FOR_ONE_SAMPLE = ("matched", "matched2", "unmatched", "unmatched2", "report")
+_FOR_ONE_SAMPLE = ("matched", "matched2", "unmatched", "unmatched2", "report", "name")
 _FOR_A_SHEET = ("outdir", "keep", "compression")
 
 
@@ -45,6 +45,7 @@ _FOR_A_SHEET = ("outdir", "keep", "compression")
 @click.option("--summary", metavar="FILE", help="Write the totals as JSON.")
 @click.option("--html", metavar="FILE", help="Write the totals as a web page.")
 @click.option("--multiqc", metavar="FILE", help="Write them for MultiQC; end FILE in _mqc.json.")
+@click.option("--name", help="The sample's name in those two. Default: from R1.")
 @click.option("--samples", metavar="SHEET", help="A CSV or TSV of sample,fastq_1,fastq_2.")
 @click.option("--outdir", metavar="DIR", help="Where the samples' reads and summaries go.")
 @click.option("--keep", type=click.Choice([*KEPT]), help="The reads for DIR. Default: both.")
@@ -81,12 +82,20 @@ def screen(
             (outputs["unmatched"], outputs["unmatched2"]),
             outputs["report"],
             Digests(**digests),
+            outputs["name"],
             call,
         )
         request.check([*filter_paths.values()])
         beside = "-" if "-" in request.targets else None
         with _loaded(filter_paths, placement, job, request.reads.sources, beside) as loaded:
-            summary = request.run(*loaded)
+            try:
+                summary = request.run(*loaded)
+            except BrokenPipeError:
+                if len(request.targets) == 1:  # as with `| head`, which has what it wanted
+                    raise
+                raise ResourceError(
+                    "the reader of an output closed its pipe early, so no other output is complete"
+                ) from None
         (messages if request.targets else Console()).print(summary_table(summary))
         return
 

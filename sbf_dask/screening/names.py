@@ -8,9 +8,11 @@ import re
 from os import PathLike
 from pathlib import Path
 
+from sbf_dask.errors import UsageError
+
 # Leaves room for the longest output suffix and a temporary name within 255 bytes.
 MAX_NAME_BYTES = 160
-NAME_RULE = (
+_RULE = (
     "start with a letter, a digit or _, go on with those, spaces or . - + # ( ), "
     f"and take at most {MAX_NAME_BYTES} bytes"
 )
@@ -22,8 +24,10 @@ _FILE_ENDINGS = re.compile(
 _MATE_ENDING = re.compile(r"[._]R?1(_001)?$")
 
 
-def is_valid_name(name: str) -> bool:
-    return not _FORBIDDEN.search(name) and 0 < len(name.encode()) <= MAX_NAME_BYTES
+def check_name(name: object, of: str) -> None:
+    is_plain = isinstance(name, str) and not _FORBIDDEN.search(name)
+    if not (is_plain and 0 < len(str(name).encode()) <= MAX_NAME_BYTES):
+        raise UsageError(f"{name!r} cannot name a {of}. A name must {_RULE}")
 
 
 def name_of_file(path: str | PathLike[str], *, first_mate: bool = False) -> str:
@@ -33,4 +37,4 @@ def name_of_file(path: str | PathLike[str], *, first_mate: bool = False) -> str:
     stem = _FILE_ENDINGS.sub("", Path(path).name)
     if first_mate:
         stem = _MATE_ENDING.sub("", stem)
-    return _FORBIDDEN.sub("_", stem).encode()[:MAX_NAME_BYTES].decode(errors="ignore") or "_"
+    return _FORBIDDEN.sub("_", stem).encode()[: MAX_NAME_BYTES // 2].decode(errors="ignore") or "_"

@@ -8,7 +8,7 @@ import xxhash
 from sbf_dask.errors import UsageError
 from sbf_dask.operations import FilterOperations
 from sbf_dask.running.runner import Runner
-from sbf_dask.screening.names import NAME_RULE, is_valid_name
+from sbf_dask.screening.names import check_name
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
 
 Filters = FilterOperations | Sequence[FilterOperations] | Mapping[str, FilterOperations]
@@ -33,8 +33,7 @@ class Panel:
                 "by name; load a file with Filter.load"
             )
         for name in filters:
-            if not isinstance(name, str) or not is_valid_name(name):
-                raise UsageError(f"{name!r} cannot name a filter. A name must {NAME_RULE}")
+            check_name(name, "filter")
         return cls(tuple(filters), tuple(filters.values()))
 
     def runner(self) -> Runner:

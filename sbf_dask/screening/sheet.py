@@ -12,8 +12,8 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from sbf_dask.errors import InputError, reading, size_text
-from sbf_dask.screening.names import NAME_RULE, is_valid_name
+from sbf_dask.errors import InputError, UsageError, reading, size_text
+from sbf_dask.screening.names import check_name
 
 MAX_SHEET_BYTES = 16 << 20
 _COLUMNS = ("sample", "fastq_1", "fastq_2")
@@ -38,8 +38,10 @@ def read_sheet(path: str | PathLike[str]) -> list[Sample]:
     for line, (name, first, second) in _rows(sheet):
         place = f"{sheet}: line {line}"
         name = unicodedata.normalize("NFC", name)
-        if not is_valid_name(name):
-            raise InputError(f"{place}: {name!r} cannot name a sample. A name must {NAME_RULE}")
+        try:
+            check_name(name, "sample")
+        except UsageError as error:
+            raise InputError(f"{place}: {error}") from None
         if first in _NO_FILE:
             raise InputError(f"{place}: sample {name} has no file under fastq_1")
         reads = (_locate(first, sheet, place),)

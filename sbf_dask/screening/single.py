@@ -12,7 +12,7 @@ from sbf_dask.running.ordering import results
 from sbf_dask.running.runner import Progress
 from sbf_dask.screening.digests import Digests
 from sbf_dask.screening.job import Outlet, ScreenJob
-from sbf_dask.screening.names import name_of_file
+from sbf_dask.screening.names import check_name, name_of_file
 from sbf_dask.screening.outputs import SampleWriter
 from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.report import reported
@@ -35,6 +35,7 @@ def screen(
     summary: Target | None = None,
     html: Target | None = None,
     multiqc: Target | None = None,
+    name: str | None = None,
     call: Call = Call(),
     progress: Progress | None = None,
 ) -> ScreenSummary:
@@ -42,7 +43,8 @@ def screen(
 
     `filters` is one filter, a list, or a dict by name. Lists of `reads` and `mates` are lanes of
     one sample. A pair matches when either mate does; without `matched2` or `unmatched2`, pairs are
-    written interleaved. Outputs appear together once all are complete.
+    written interleaved. Outputs appear together once all are complete. `name` is the sample's in
+    `html` and `multiqc`; by default it comes from the first file's.
     """
     request = ScreenRequest(
         SampleReads.of(reads, mates, interleaved),
@@ -50,6 +52,7 @@ def screen(
         (unmatched, unmatched2),
         report,
         Digests(summary, html, multiqc),
+        name,
         call,
     )
     request.check()
@@ -109,6 +112,7 @@ class ScreenRequest:
     unmatched: tuple[Target | None, Target | None]
     report: Target | None
     digests: Digests
+    name: str | None
     call: Call
 
     @property
@@ -118,6 +122,8 @@ class ScreenRequest:
     def check(self, other_inputs: Sequence[Target] = ()) -> None:
         if not isinstance(self.call, Call):
             raise UsageError(f"call is a {type(self.call).__name__}; use a Call")
+        if self.name is not None:
+            check_name(self.name, "sample")
         for kind, (first, second) in (("matched", self.matched), ("unmatched", self.unmatched)):
             if second is not None and not self.reads.paired:
                 raise UsageError(f"{kind}2 is for pairs; give a file of mates, or say interleaved")
@@ -147,7 +153,8 @@ class ScreenRequest:
                 writer.add(screened)
             writer.finish()
 
-            name = name_of_file(self.reads.sources[0].name, first_mate=self.reads.paired)
+            first_file = self.reads.sources[0].name
+            name = self.name or name_of_file(first_file, first_mate=self.reads.paired)
             sheet = SheetSummary((SampleResult(name, writer.summary),), writer.summary)
             self.digests.write(outputs, writer.summary.to_dict(), sheet, self.call)
         return writer.summary

@@ -62,9 +62,11 @@ def test_pairs_in_and_every_output_out(folder):
     assert b"100 pairs" in done.stderr
 
 
-def test_standard_input_to_standard_output():
+def test_standard_input_to_standard_output(folder):
     both = interleave(FIRSTS, SECONDS)
-    done = run("host.sbf - --interleaved --unmatched - --chunk-size 4KiB", input=fastq(both))
+    arguments = "host.sbf - --interleaved --unmatched - --chunk-size 4KiB --multiqc m --name P7"
+    done = run(arguments, input=fastq(both))
+    assert list(json.loads(content(folder / "m"))["data"]) == ["P7"]
     assert (done.returncode, done.stdout) == (0, fastq(without_host(both))), done.stderr
 
 
@@ -82,6 +84,17 @@ def test_a_bad_sample_shows_in_the_exit_status(folder):
     assert done.returncode == 1
     assert b"1 of 2 samples failed (B)" in done.stderr and b"Traceback" not in done.stderr
     assert content(folder / "out/A.unmatched_2.fastq.gz") == fastq(without_host(SECONDS))
+
+
+@pytest.mark.parametrize(("others", "status"), [("", 0), ("--matched m.fq", 3)])
+def test_a_closed_pipe_is_a_failure_only_if_it_costs_another_output(others, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = f"host.sbf s_R1.fq.gz --unmatched - --backend cpu {others}".split()
+    done = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.returncode == status and b"Traceback" not in done.stderr
+    assert not os.path.exists("m.fq")
 
 
 def test_ctrl_c_leaves_no_output(folder):

@@ -186,6 +186,7 @@ def test_several_filters_are_counted_each_together_and_not_at_all(mates, tmp_pat
         ({"mates": ["in_2.fq", "in_2.fq"]}, "1 files of reads and 2 of mates"),
         ({"mates": None, "matched": "x", "matched2": "y"}, "matched2 is for pairs"),
         ({"filters": "host.sbf"}, "Filter.load"),
+        ({"name": "<b>"}, "cannot name a sample"),
         ({"call": 3}, "use a Call"),
     ],
 )

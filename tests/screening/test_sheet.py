@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sbf_dask.errors import InputError
-from sbf_dask.screening.names import is_valid_name, name_of_file
+from sbf_dask.screening.names import check_name, name_of_file
 from sbf_dask.screening.sheet import MAX_SHEET_BYTES, Sample, read_sheet
 
 HEADER = "sample,fastq_1,fastq_2\n"
@@ -123,4 +123,4 @@ def test_a_relative_path_is_found_beside_the_sheet_or_here_but_not_in_both(sheet
 )
 def test_a_file_gives_a_valid_name(path, name):
     assert name_of_file(path, first_mate=True) == name
-    assert is_valid_name(name)
+    check_name(name, "sample")
