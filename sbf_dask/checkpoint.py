@@ -19,7 +19,7 @@ from sbf_dask.jobs import Inserted
 from sbf_dask.reports import InsertSummary
 from sbf_dask.running.cursor import Position
 from sbf_dask.running.run import Extent
-from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.atomic import AtomicOutputs, Target, remove_partial_files
 
 logger = logging.getLogger(__name__)
 
@@ -87,5 +87,6 @@ class Checkpoint:
 
     def remove(self) -> None:
         with writing(self.path):
-            self._record.unlink(missing_ok=True)
-            self.path.unlink(missing_ok=True)
+            for path in (self._record, self.path):
+                path.unlink(missing_ok=True)
+                remove_partial_files(path)

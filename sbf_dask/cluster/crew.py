@@ -31,6 +31,7 @@ Value = TypeVar("Value")
 MAX_RECOVERIES = 5  # in a row, with no result in between
 
 _WATCH_SECONDS = 0.5
+_LONGEST_WATCH_SECONDS = 2.0
 _REPLACEMENT_SECONDS = 15.0  # a nanny brings a worker back in a few
 
 
@@ -67,6 +68,20 @@ def _unpack(call: Callable[..., Any], parcel: _Parcel) -> Any:
     return plugin.task(call, parcel.content)
 
 
+async def _gather(client: Client, future: Any) -> Any:
+    """A gather that may be cancelled.
+
+    Dask's gathers share their requests, so cancelling one can fail every later one on the client.
+    Letting go of the future ends it safely.
+    """
+    gathering = asyncio.ensure_future(client.gather(future))
+    gathering.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        return await asyncio.shield(gathering)
+    finally:
+        future.release()
+
+
 class Crew:
     def __init__(self, client: Client, backend: str) -> None:
         if not isinstance(client, Client) or client.asynchronous:
@@ -76,6 +91,8 @@ class Crew:
         self.client = client
         self.backend = backend
         self.members: list[Member] = []
+        # Seconds spent watching. Deadlines count these: Ctrl-Z stops us and our workers alike.
+        self.clock = 0.0
         self._watched: dict[str, tuple[str, float, float]] = {}  # name, heartbeat, when it came
         self._watched_at = 0.0
         self._shunned: set[str] = set()
@@ -84,13 +101,13 @@ class Crew:
     def muster(self) -> None:
         """Take on the workers that are there now, after a moment for lost ones to come back."""
         wanted, give_up = len(self.members) or 1, time.monotonic() + _REPLACEMENT_SECONDS
-        while len(workers := self._roll()) < wanted - len(self._shunned & self._watched.keys()):
+        while len(workers := self._roll()) < wanted:
             if time.monotonic() > give_up:
                 break
             time.sleep(0.1)
         if not workers:
             raise ResourceError("the cluster has no workers; start some, or wait for them")
-        now = time.monotonic()
+        now = self.clock
         self._watched = {at: (str(w["name"]), w["last_seen"], now) for at, w in workers.items()}
         self._check_versions()
         survey = method(Holdings.survey, self.backend)
@@ -143,7 +160,7 @@ class Crew:
 
     def compute(self, collection: Any) -> Any:
         async def run() -> Any:
-            return await self.client.gather(self.client.compute(collection))
+            return await _gather(self.client, self.client.compute(collection))
 
         return self._finish([self._on_loop(run())])[0]
 
@@ -173,9 +190,9 @@ class Crew:
             options = {"workers": [member.address], "priority": priority}
             options["key"] = f"sbf-dask-chunk-{new_key()}"
             if cargo is None:
-                return await client.gather(client.submit(partial(plugin.task, call), **options))
+                return await _gather(client, client.submit(partial(plugin.task, call), **options))
             (parcel,) = await client.scatter([_Parcel(cargo)], [member.address], hash=False)
-            return await client.gather(client.submit(partial(_unpack, call), parcel, **options))
+            return await _gather(client, client.submit(partial(_unpack, call), parcel, **options))
 
         return self._attempt(member.address, run)
 
@@ -185,20 +202,28 @@ class Crew:
         if time.monotonic() - self._watched_at >= _WATCH_SECONDS and (lost := self._lost()):
             raise WorkerLostError(next(iter(lost.values())))
 
-    def shun(self, member: Member) -> None:
-        self._shunned.add(member.address)
+    def shun(self, address: str) -> None:
+        """Never use this hung worker again. Its nanny, if any, replaces it and frees its memory."""
+
+        async def restart() -> None:
+            await self.client.restart_workers([address], raise_for_error=False)
+
+        if self._roll().get(address, {}).get("nanny"):
+            self._on_loop(restart())
+        self._shunned.add(address)
 
     def _lost(self) -> dict[str, str]:
         workers, now, lost = self._roll(), time.monotonic(), {}
+        self.clock += min(now - self._watched_at, _LONGEST_WATCH_SECONDS)
+        self._watched_at = now
         for address, (name, heartbeat, since) in self._watched.items():
             if address not in workers:
                 lost[address] = f"worker {name} was lost"
             elif workers[address]["last_seen"] != heartbeat:
-                self._watched[address] = name, workers[address]["last_seen"], now
-            elif now - since > deadline_seconds():
-                self._shunned.add(address)
+                self._watched[address] = name, workers[address]["last_seen"], self.clock
+            elif self.clock - since > deadline_seconds():
+                self.shun(address)
                 lost[address] = f"worker {name} has been silent for {deadline_seconds():g} s"
-        self._watched_at = now
         return lost
 
     def _finish(self, futures: list[Future[Value]]) -> list[Value]:

@@ -12,6 +12,12 @@ TASK_THREADS = 4
 DASK_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Dask's own monitoring and balancing. Our tasks are pinned, and an idle process should be idle.
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.work-stealing": False,
     "distributed.worker.profile.enabled": False,
     # Results need not pass through the scheduler, which runs beside the client.
     "distributed.client.direct-to-workers": True,
@@ -21,7 +27,11 @@ DASK_SETTINGS = {
     "distributed.deploy.lost-worker-timeout": "120s",
 }
 
-_LOGGERS = ("asyncio", "dask_cuda", "dask_jobqueue", "distributed", "tornado")
+# Dask gives some child loggers handlers of their own.
+_LOGGERS = (
+    *("asyncio", "bokeh", "dask_cuda", "dask_jobqueue", "tornado", "tornado.application"),
+    *("distributed", "distributed.client", "distributed.gc"),
+)
 
 
 def silence_dask() -> None:

@@ -1,6 +1,5 @@
 """Running jobs as Dask tasks, one per chunk."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -143,7 +142,7 @@ class _Tasks:
         else:
             future = self._crew.submit(member, method(Holdings.execute, self.key, index, ticket))
         self._pending[future] = member
-        self._busy_since.setdefault(member, time.monotonic())
+        self._busy_since.setdefault(member, self._crew.clock)
         return future
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:
@@ -151,8 +150,8 @@ class _Tasks:
         self._note_finished()
         limit = _STALL_DEADLINES * deadline_seconds()
         for member in set(self._pending.values()):
-            if time.monotonic() - self._busy_since.setdefault(member, time.monotonic()) > limit:
-                self._crew.shun(member)
+            if self._crew.clock - self._busy_since.setdefault(member, self._crew.clock) > limit:
+                self._crew.shun(member.address)
                 raise WorkerLostError(f"worker {member.name} has finished nothing in {limit:g} s")
 
     def _note_finished(self) -> None:

@@ -1,8 +1,10 @@
 """Outputs that appear whole, all together, or not at all."""
 
+import glob
 import os
 import secrets
 import sys
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from types import TracebackType
@@ -48,6 +50,19 @@ def check_outputs(
                 trial.discard()
 
 
+def _aside_prefix(final: str) -> str:
+    """Short enough for any file system. The checksum tells names with one beginning apart."""
+    folder, name = os.path.split(final)
+    return os.path.join(folder, f".{name[:48]}.{zlib.crc32(os.fsencode(name)):08x}")
+
+
+def remove_partial_files(target: Target) -> None:
+    """Remove what a killed process had written of `target`."""
+    for path in glob.glob(glob.escape(_aside_prefix(os.path.realpath(target))) + "*.partial"):
+        with suppress(OSError):
+            os.unlink(path)
+
+
 class AtomicOutputs:
     """Each output is written under a hidden name beside its target, and renamed on success."""
 
@@ -60,8 +75,7 @@ class AtomicOutputs:
         if is_stream(target) or os.path.isdir(target):
             raise UsageError(f"{target}: this output must be a regular file")
         final = os.path.realpath(target)
-        folder, name = os.path.split(final)
-        aside = os.path.join(folder, f".{name[:48]}.{secrets.token_hex(4)}.partial")
+        aside = f"{_aside_prefix(final)}{secrets.token_hex(4)}.partial"
         self._renames.append((aside, final))
         with writing(target), open(aside, "xb"):
             return aside

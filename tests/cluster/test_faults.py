@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import dask
@@ -151,6 +151,30 @@ def test_a_hung_worker_is_replaced_after_the_deadline(client, run):
         with suppress(psutil.NoSuchProcess):
             victim.kill()
     assert_written_as_expected("tsv")
+
+
+def test_a_pause_of_the_whole_job_is_not_taken_for_a_hung_worker():
+    environment = {**os.environ, "DASK_SBF_DASK__DEADLINE": "3"}
+    words = ("query", "expected.sbf", "-", "-o", "out.tsv", *SMALL_CHUNKS)
+    job = start_job(*words, stdin=subprocess.PIPE, env=environment)
+    reads = Path("reads.fq").read_bytes()
+    job.stdin.write(reads[:-1000])
+    job.suspend()
+    time.sleep(3.5)
+    job.resume()
+    messages = job.communicate(reads[-1000:])[1].decode()
+    assert job.returncode == 0, messages
+    assert "warning" not in messages
+    assert_written_as_expected("tsv")
+
+
+def test_abandoned_queries_leave_the_client_usable(client):
+    options = {"backend": "cpu", "chunk_size": 1024, "placement": "sharded"}
+    with DistributedFilter.load("expected.sbf", client, **options) as loaded:
+        for _ in range(20):
+            with closing(loaded.stream_report("reads.fq")) as batches:
+                assert next(batches)["record"][0].as_py() == 0
+    assert client.submit(abs, -1).result() == 1
 
 
 def test_a_loss_that_a_pipe_cannot_make_good_ends_with_status_3(client, run):
