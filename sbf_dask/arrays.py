@@ -1,5 +1,6 @@
 """Users' sequences and arrays, checked and turned into flat arrays of one type without a copy."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,7 @@ def host_records(data: Any, ranges: Any) -> tuple[np.ndarray, np.ndarray]:
         column = data if isinstance(data, pa.Array | pa.ChunkedArray) else pa.array(data)
     except (pa.ArrowException, TypeError) as error:
         raise UsageError(f"{advice}: {error}") from None
-    if len(column) and not any(word in str(column.type) for word in ("string", "binary")):
+    if len(column) and not re.fullmatch("(large_)?(string|binary)(_view)?", str(column.type)):
         raise UsageError(f"data holds {column.type}; {advice}")
     if column.null_count:
         raise UsageError(f"data has {column.null_count} nulls; drop or fill them")

@@ -1,5 +1,6 @@
 """Both back ends give the oracle's bits and counts, for many parameter sets."""
 
+import itertools
 import random
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_routed_runs_set_and_find_the_same_bits(config, backend):
     kernels, form, xp = chosen.kernels(config), RunFormat.of(config), chosen.xp
     bounds = np.array([0, 0, 30, 31, 97])
     ranges = [
-        ShardRange(chosen.allocate(b - a), 97, a) for a, b in zip(bounds, bounds[1:], strict=False)
+        ShardRange(chosen.allocate(b - a), 97, a) for a, b in itertools.pairwise(bounds)
     ]
 
     def symbols_and_routes(text):

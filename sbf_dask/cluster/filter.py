@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import dask
@@ -15,7 +16,7 @@ from sbf_dask.building import build
 from sbf_dask.calling import Call
 from sbf_dask.cluster import collections
 from sbf_dask.cluster.crew import Crew, Unrecoverable, deadline_seconds
-from sbf_dask.cluster.exchange import RoutedTable
+from sbf_dask.cluster.exchange import RoutedTable, Traffic
 from sbf_dask.cluster.layout import PLACEMENTS, Member, common_backend
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.residence import Residence
@@ -227,6 +228,10 @@ class DistributedFilter(FilterOperations):
 
     def _histogram(self) -> np.ndarray:
         return np.sum(self._residence.recovering(lambda: self._residence.each(_histogram)), axis=0)
+
+    def _traffic(self) -> Traffic:
+        """What the workers have exchanged for this filter."""
+        return Traffic(*np.sum(self._residence.each(attrgetter("traffic")), axis=0).tolist())
 
     def _write(self, path: Target) -> None:
         write_filter(path, *self._shape, partial(self._residence.each, _save))
