@@ -1,0 +1,78 @@
+"""Measure the figures in docs/, and write them there."""
+
+import importlib
+import json
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import click
+
+from benchmarks.suite import Setup
+from sbf_dask.threads import core_count
+
+SUITES = ("kernels", "files", "scale", "faults", "scheduler", "accuracy", "sorting", "locating")
+RESULTS = Path(__file__).with_name("results")
+DOCS = Path(__file__).parents[1] / "docs"
+_FIGURES = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
+
+
+def hardware(backend):
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    host = f"{core_count()} cores of {model[1] if model else platform.machine()}"
+    if backend == "cpu":
+        return host
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    return f"{subprocess.check_output(query, text=True).splitlines()[0]}, {host}"
+
+
+def write_docs():
+    """Replace each `<!-- figures: NAME -->` block, and each plot, from the stored results."""
+    tables = {}
+    for path in RESULTS.glob("*.json"):
+        stored, suite = (
+            json.loads(path.read_text()),
+            importlib.import_module(f"benchmarks.{path.stem}"),
+        )
+        credit = f"\n\n*`python -m benchmarks {path.stem}`, on {stored['hardware']}.*\n"
+        tables |= {name: text + credit for name, text in suite.tables(stored["results"]).items()}
+        if hasattr(suite, "plot"):
+            suite.plot(stored["results"], DOCS)
+    for page in DOCS.glob("*.md"):
+        text = page.read_text()
+        filled = _FIGURES.sub(
+            lambda at: at[1] + tables[at[2]] + at[3] if at[2] in tables else at[0], text
+        )
+        if filled != text:
+            page.write_text(filled)
+
+
+@click.command(help=__doc__ + " `all` runs every suite; none redraws docs/ from stored results.")
+@click.argument("suites", nargs=-1, type=click.Choice(["all", *SUITES]))
+@click.option(
+    "--folder",
+    type=click.Path(resolve_path=True, path_type=Path),
+    default="build/benchmarks",
+    help="For generated inputs: about 40 GB.",
+)
+@click.option("--backend", type=click.Choice(["gpu", "cpu"]), default="gpu")
+@click.option("--scale", default=1.0, help="Shrink the workloads. Results are then only printed.")
+@click.option("--host-genome", type=_EXISTING, help="Human chrX: hs37chrXtrunc.fa.gz.")
+@click.option("--data", type=_EXISTING, envvar="SBF_DASK_TEST_DATA", help="Real genomes and reads.")
+@click.option("--peer", metavar="COMMAND", help="Another tool to time on the same files.")
+def main(suites, **settings):
+    setup = Setup(**settings)
+    setup.folder.mkdir(parents=True, exist_ok=True)
+    for name in SUITES if "all" in suites else suites:
+        results = importlib.import_module(f"benchmarks.{name}").run(setup)
+        stored = json.dumps({"hardware": hardware(setup.backend), "results": results}, indent=1)
+        print(stored, flush=True)
+        if setup.scale == 1:
+            (RESULTS / f"{name}.json").write_text(stored + "\n")
+    write_docs()
+
+
+if __name__ == "__main__":
+    main()
