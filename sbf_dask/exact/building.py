@@ -5,10 +5,11 @@ any of them, again if need be.
 """
 
 import os
-import threading
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -30,7 +31,7 @@ from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.fastx.sniffing import looks_like_protein
 from sbf_dask.running.local import LocalRunner
 from sbf_dask.running.ordering import results
-from sbf_dask.running.run import Context, Extent
+from sbf_dask.running.run import Context, Extent, Job, Result
 from sbf_dask.running.runner import Progress
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target
@@ -39,7 +40,9 @@ from sbf_dask.storage.container import BLOCK_BYTES, Draft
 # Keys hold a suffix's first 63 bits. Those of separators, which no query can start with, are less.
 FIRST_BASE = Bound(dna.FIRST_BASE << (63 - dna.SYMBOL_BITS))
 
-_TURN = threading.Lock()  # a task has the whole of its worker's budget, and all of its cores
+# A task has the whole of its worker's budget, so tasks take turns. They also share one thread,
+# because the C allocator keeps what each thread frees for that thread alone.
+_SORTING_THREAD = ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-sort")
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,12 @@ def build_index(
         del layout
         work = _Work(draft, shape, spare, plan)
         told = sorting(shape.bases * shape.position_bytes) if sorting else None
-        (blocks,) = run_tasks(runner, work.rank_and_cut, [Block(FIRST_BASE, END, shape.bases)])
+        rank_and_cut, sort = (
+            partial(work.in_turn, step) for step in (work.rank_and_cut, work.sort)
+        )
+        (blocks,) = run_tasks(runner, rank_and_cut, [Block(FIRST_BASE, END, shape.bases)])
         first_rows = accumulate((block.size for block in blocks), initial=0)
-        checksums = run_tasks(runner, work.sort, list(zip(first_rows, blocks, strict=False)), told)
+        checksums = run_tasks(runner, sort, list(zip(first_rows, blocks, strict=False)), told)
         draft.finish({block: value for part in checksums for block, value in part.items()}, {})
         scratch.discard()
     return IndexSummary(shape.records, shape.bases, len(blocks), plan.cover.period)
@@ -94,7 +100,7 @@ def build_index(
 
 def _chunk_limit(budget: int) -> int:
     """Several chunks are in flight, each with its letters and its tables."""
-    return max(budget // 64, 1 << 14)
+    return max(budget // 128, 1 << 14)
 
 
 def _parse(context: Context, chunk: Chunk) -> Done:
@@ -126,7 +132,7 @@ def _write_reference(draft: Draft, shape: Shape, layout: Layout, text_path: str)
 
 @dataclass(frozen=True)
 class _Work:
-    """The unfinished files, which every worker must see, and the two jobs that fill them."""
+    """The unfinished files, which every worker must see, and the two steps that fill them."""
 
     draft: Draft
     shape: Shape
@@ -136,17 +142,16 @@ class _Work:
     def rank_and_cut(self, context: Context, whole: Block) -> Done:
         """Store the sample's ranks, and cut the suffix array into blocks."""
         device = device_for(context.backend)
-        with _TURN:
-            with device.working(self.plan.memory):
-                text = self._text(device)
-                ranks = device.download(rank_sample(device, text, self.plan.cover))
-            with writing(self.draft.name), open(self.ranks_path, "r+b") as file:
-                file.write(ranks.data)
-                file.flush()
-                os.fsync(file.fileno())
-            del ranks
-            with device.working(self.plan.memory):
-                return Done(self._sorter(device, text).plan(whole))
+        with device.working(self.plan.memory):
+            text = self._text(device)
+            ranks = device.download(rank_sample(device, text, self.plan.cover))
+        with writing(self.draft.name), open(self.ranks_path, "r+b") as file:
+            file.write(ranks.data)
+            file.flush()
+            os.fsync(file.fileno())
+        del ranks
+        with device.working(self.plan.memory):
+            return Done(self._sorter(device, text).plan(whole))
 
     def sort(self, context: Context, task: tuple[int, Block]) -> Done:
         """Sort a block into its place, from a given row on. The value is its checksums."""
@@ -158,11 +163,21 @@ class _Work:
         def write(piece: np.ndarray, offset: int) -> None:
             checksums.update(self.draft.write(piece, start + offset))
 
-        with _TURN, device.working(self.plan.memory):
+        with device.working(self.plan.memory):
             sorter = context.once("sorter", lambda: self._sorter(device, self._text(device)))
             device.drain(sorter.sort(block), place.dtype, write)
-        self.draft.flush()
         return Done(checksums, Extent(input_bytes=block.size * place.dtype.itemsize))
+
+    def in_turn(self, step: Job, context: Context, task: object) -> Result:
+        """Run one of the steps above on the sorting thread, and make what it wrote durable."""
+
+        def run() -> Result:
+            with context.backend.lane():
+                return step(context, task)
+
+        done = _SORTING_THREAD.submit(run).result()
+        self.draft.flush()
+        return done
 
     def _text(self, device: Device) -> PackedText:
         place = self.shape.sections["text"]

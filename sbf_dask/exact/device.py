@@ -1,5 +1,6 @@
 """One way to run the exact index's kernels, so that a single algorithm drives both back ends."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -51,19 +52,19 @@ class CpuDevice:
 
     def drain(self, positions: Array, dtype: np.dtype, write: Write) -> None:
         """Hand int64 `positions` as `dtype` to `write(bytes, offset)`, in parallel pieces."""
-        step = PIECE_BYTES // dtype.itemsize
-
-        def piece(start: int) -> None:
-            narrowed = positions[start : start + step].astype(dtype)
-            write(narrowed.view(np.uint8), start * dtype.itemsize)
-
-        parallel_map(piece, range(0, len(positions), step))
+        data = positions.astype(dtype).view(np.uint8)
+        parallel_map(
+            lambda at: write(data[at : at + PIECE_BYTES], at), range(0, len(data), PIECE_BYTES)
+        )
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
 
     @contextmanager
     def working(self, limit: int = 0) -> Iterator[None]:
+        """Nothing enforces `limit` here. What an earlier step freed goes back to the system."""
+        if limit:
+            ctypes.CDLL(None).malloc_trim(0)
         try:
             yield
         except MemoryError as error:

@@ -17,7 +17,6 @@ from sbf_dask.threads import core_count
 
 logger = logging.getLogger(__name__)
 
-_SYMBOLS = np.where(dna.CODES >= dna.FIRST_BASE, dna.CODES, dna.SEPARATOR).astype(np.uint8)
 _IDENTITY = np.arange(256, dtype=np.uint16)
 
 
@@ -78,7 +77,7 @@ class _Encoder:
     def __init__(self, write: Callable[[Any], object]) -> None:
         self._write = write
         self._device = CpuDevice(core_count())
-        self._unwritten = np.empty(0, np.uint8)  # fewer than 64 symbols, so part of a word
+        self._unwritten = np.empty(0, np.uint8)  # symbols are packed 64 at a time
         self._length = 0
         self._in_segment = False
         self._record_count = 0
@@ -89,25 +88,29 @@ class _Encoder:
         self._names: list[np.ndarray] = []
 
     def add(self, chunk: Chunk, records: Records) -> None:
+        from sbf_dask.exact.cpu.encode import append_symbols  # Numba is slow to import
+
         if not len(records):
             return
         assert records.ids is not None and not chunk.context
         continued = chunk.context is not None
-        symbols = _SYMBOLS[records.letters[: records.symbols - chunk.is_open]]
-        is_base = np.concatenate([[self._in_segment], symbols != dna.SEPARATOR])
-        self._in_segment = bool(is_base[-1])
+        letters = records.letters[: records.symbols - chunk.is_open]
+        kept = len(self._unwritten)
+        symbols = np.empty(kept + len(letters), np.uint8)
+        symbols[:kept] = self._unwritten
+        count, runs = append_symbols(letters, self._in_segment, symbols, kept)
+        if count > kept:
+            self._in_segment = bool(symbols[count - 1] != dna.SEPARATOR)
 
-        firsts = np.flatnonzero(is_base[1:] & ~is_base[:-1])
+        starts, firsts = runs.T
         owners = np.searchsorted(records.starts, firsts, "right") - 1
         offsets = firsts - records.starts[owners] + (owners == 0) * self._open_letters
-        # Of the letters that are no base, only the one just after a base stays.
-        symbols = symbols[is_base[1:] | is_base[:-1]]
-        starts = np.flatnonzero(symbols == dna.SEPARATOR) + 1
-        starts = (starts if is_base[0] else np.concatenate([[0], starts]))[: len(firsts)]
         owners += self._record_count - continued
-        self._segments.append(np.stack([starts + self._length, owners, offsets]))
-        self._length += len(symbols)
-        self._pack(symbols)
+        self._segments.append(np.stack([starts - kept + self._length, owners, offsets]))
+        self._length += count - kept
+        whole = count // 64 * 64
+        self._write_words(symbols[:whole], padding=0)
+        self._unwritten = symbols[whole:count].copy()
 
         lengths = records.lengths.copy()
         lengths[0] += self._open_letters
@@ -116,12 +119,6 @@ class _Encoder:
         self._names.append(records.ids[0])
         self._name_sizes.append(np.diff(records.ids[1])[continued:])
         self._record_count += len(records) - continued
-
-    def _pack(self, symbols: np.ndarray) -> None:
-        symbols = np.concatenate([self._unwritten, symbols])
-        whole = len(symbols) // 64 * 64
-        self._write_words(symbols[:whole], padding=0)
-        self._unwritten = symbols[whole:].copy()
 
     def _write_words(self, symbols: np.ndarray, padding: int) -> None:
         words = np.zeros(word_count(len(symbols), dna.SYMBOL_BITS) + padding, np.uint64)

@@ -70,11 +70,11 @@ def test_lengths_beside_a_period(backend, period, extra):
         assert np.array_equal(np.concatenate(blocks), expected(text))
 
 
-def test_a_bucket_that_is_still_too_large_is_split_again():
-    text = b"A" * 2100
-    blocks = sorted_blocks(block_sorter("cpu", text, 256, capacity=2))
-    assert max(map(len, blocks)) == 2
-    assert np.concatenate(blocks).tolist() == list(range(2099, -1, -1))
+def test_a_bucket_that_is_still_too_large_is_split_again(backend, monkeypatch):
+    monkeypatch.setattr("sbf_dask.exact.blocks.MAX_SPLITTERS", 3)
+    blocks = sorted_blocks(block_sorter(backend, b"A" * 900, 256, capacity=40))
+    assert max(map(len, blocks)) <= 40
+    assert np.concatenate(blocks).tolist() == list(range(899, -1, -1))
 
 
 @settings(max_examples=40)

@@ -1,7 +1,7 @@
 """Generated sequences for the exact index's tests."""
 
+import mappy
 import numpy as np
-from Bio.SeqIO.FastaIO import SimpleFastaParser
 from xopen import xopen
 
 _COMPLEMENT = str.maketrans("ACGT", "TGCA")
@@ -63,8 +63,7 @@ def write_fasta(path, records, width=70):
 
 
 def read_fasta(path):
-    with xopen(path) as file:
-        return {title.split()[0]: sequence for title, sequence in SimpleFastaParser(file)}
+    return {name: sequence for name, sequence, _ in mappy.fastx_read(str(path))}
 
 
 def read_paf(path):
