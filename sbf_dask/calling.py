@@ -36,7 +36,7 @@ class Call:
         if self == Call():
             # Chance hits grow with the length, and their spread with its root. The divisor of
             # 4000 comes in two steps because counts may be single bytes.
-            more = np.sqrt(kmers // 160).astype(kmers.dtype) + kmers // 250 // 16
+            more = np.sqrt(kmers // 160, dtype=float).astype(kmers.dtype) + kmers // 250 // 16
             enough = (hit_shards >= 3 + more) | (sparse_hits >= more + 4 + (kmers >= 64))
             return matched & (enough | (hits == kmers))
         if self.min_hits is not None:

@@ -1,7 +1,8 @@
 """A sample's reads, cut by record number so that mates always share a chunk."""
 
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +12,14 @@ from sbf_dask.errors import InputError, ParseError
 from sbf_dask.fastx.chunk import Chunk
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, FastxInput
-from sbf_dask.fastx.parser import ID_START, ID_STOP, OFFSET, describe, scan_records
+from sbf_dask.fastx.parser import ID_START, ID_STOP, OFFSET, Scan, describe, scan_records
 from sbf_dask.fastx.read_ahead import ReadAhead
 from sbf_dask.fastx.text import MemoryText, StoredFile
 
 # One program may write both pipes, and would stall for good if we stopped reading the one with
 # the longer records before the other had given a whole chunk.
 _PIPE_AHEAD_BYTES = 256 << 20
+_SCANS_AHEAD = 3
 
 _SLASH, _DOT, _ZERO, _ONE, _TWO, _THREE, _NINE = b"/.01239"
 
@@ -59,9 +61,10 @@ class MatedInput:
     def _lane_chunks(
         self, lane: tuple[FastxInput, ...], cutting: Cutting
     ) -> Generator[tuple[Chunk, ...], None, None]:
-        cutting = replace(cutting, k=None, streams=cutting.streams * len(lane))
+        size = cutting.stream_chunk_bytes // len(lane)
+        cutting = Cutting(size, size, streams=cutting.streams * len(lane))
         with ExitStack() as stack:
-            sides = [stack.enter_context(closing(_blocks(source, cutting))) for source in lane]
+            sides = [stack.enter_context(_blocks(source, cutting)) for source in lane]
             if len(lane) == 2:
                 yield from _pair_up(lane, *sides)
             elif self.interleaved:
@@ -107,26 +110,31 @@ class _Block:
         return repr(self.text[start:stop][:200].tobytes().decode(errors="replace"))
 
 
-def _blocks(source: FastxInput, cutting: Cutting) -> ReadAhead[_Block]:
-    """One thread decompresses and another scans, both ahead of the caller."""
+@contextmanager
+def _blocks(source: FastxInput, cutting: Cutting) -> Iterator[Iterator[_Block]]:
+    """One thread reads ahead of the caller. Several scan, as one is slower than parallel gzip."""
     is_pipe = source.file is None
-    depth = max(_PIPE_AHEAD_BYTES // cutting.stream_chunk_bytes, 1) if is_pipe else 1
-    chunks = source.chunks(replace(cutting, chunk_bytes=cutting.stream_chunk_bytes))
-    return ReadAhead(_scanned(ReadAhead(chunks, depth, is_pipe)), 1, is_pipe)
+    depth = max(_SCANS_AHEAD, is_pipe * _PIPE_AHEAD_BYTES // cutting.chunk_bytes)
+    with ThreadPoolExecutor(_SCANS_AHEAD, thread_name_prefix="sbf-dask-scan") as scanners:
+        scans = (scanners.submit(_scan, chunk) for chunk in source.chunks(cutting))
+        with closing(ReadAhead(scans, depth, is_pipe)) as ahead:
+            yield _numbered(scan.result() for scan in ahead)
 
 
-def _scanned(chunks: ReadAhead[Chunk]) -> Generator[_Block, None, None]:
+def _scan(chunk: Chunk) -> tuple[Chunk, np.ndarray, Scan]:
+    text = chunk.read()
+    return chunk, text, scan_records(text, chunk.format, is_final=True)
+
+
+def _numbered(scans: Iterator[tuple[Chunk, np.ndarray, Scan]]) -> Iterator[_Block]:
     records = lines = 0
-    with closing(chunks):
-        for chunk in chunks:
-            text = chunk.read()
-            scan = scan_records(text, chunk.format, is_final=True)
-            if scan.problem:
-                record, line = records + scan.count + 1, lines + scan.line_feeds + 1
-                raise ParseError(chunk.file, record, line, describe(scan, text, chunk.format))
-            if scan.count:
-                yield _Block(chunk, text, scan.rows[:, : ID_STOP + 1], records)
-            records, lines = records + scan.count, lines + scan.line_feeds
+    for chunk, text, scan in scans:
+        if scan.problem:
+            record, line = records + scan.count + 1, lines + scan.line_feeds + 1
+            raise ParseError(chunk.file, record, line, describe(scan, text, chunk.format))
+        if scan.count:
+            yield _Block(chunk, text, scan.rows[:, : ID_STOP + 1], records)
+        records, lines = records + scan.count, lines + scan.line_feeds
 
 
 def _pair_up(

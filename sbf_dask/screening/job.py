@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from sbf_dask.backends.base import COUNTS, narrowest_dtype
 from sbf_dask.calling import Call
@@ -62,7 +63,7 @@ class ScreenJob:
         chunks = chunks if isinstance(chunks, tuple) else (chunks,)
         sides = [self._count(context, chunk) for chunk in chunks]
         mates = 2 if self.interleaved else len(sides)
-        by_side = np.stack([side.counts for side in sides], axis=-1, dtype=np.int64)
+        by_side = np.stack([side.counts for side in sides], axis=-1)
         counts = by_side.reshape(len(self.names), len(COUNTS), len(sides) * len(sides[0].records))
 
         # Mates are called apart. Pooled, a false run in their overlap would count twice.
@@ -96,23 +97,19 @@ class ScreenJob:
     def _summary(
         self, counts: np.ndarray, best: np.ndarray, called: np.ndarray, paired: bool
     ) -> ScreenSummary:
-        filters_matched = called.sum(axis=0)
-        matched, exclusive = filters_matched > 0, called & (filters_matched == 1)
-        columns = (counts[:, _KMERS], counts[:, _HITS], called, exclusive)
-        by_filter = [column.sum(axis=1).tolist() for column in columns]
-        bins = -(-best[_HITS] * FRACTION_STEPS // np.maximum(best[_KMERS], 1))
-        histograms = np.bincount(2 * bins + matched, minlength=2 * (FRACTION_STEPS + 1)).tolist()
+        by_filter, by_call, histograms = (each.tolist() for each in _sums(counts, best, called))
+        unmatched, matched = by_call
         return ScreenSummary(
             filters=tuple(map(FilterCounts, self.names, *by_filter)),
             paired=paired,
-            records=len(matched),
-            bases=int(best[_LENGTH].sum()),
-            kmers=int(best[_KMERS].sum()),
-            hits=int(best[_HITS].sum()),
-            matched_records=int(matched.sum()),
-            matched_bases=int(best[_LENGTH] @ matched),
-            matched_histogram=tuple(histograms[1::2]),
-            unmatched_histogram=tuple(histograms[0::2]),
+            records=best.shape[1],
+            bases=unmatched[_LENGTH] + matched[_LENGTH],
+            kmers=unmatched[_KMERS] + matched[_KMERS],
+            hits=unmatched[_HITS] + matched[_HITS],
+            matched_records=sum(histograms[1]),
+            matched_bases=matched[_LENGTH],
+            matched_histogram=tuple(histograms[1]),
+            unmatched_histogram=tuple(histograms[0]),
         )
 
     def _encode(self, context: Context, sides: list[_Side], matched: np.ndarray) -> list[Encoded]:
@@ -138,11 +135,39 @@ class ScreenJob:
         return encode(selections)
 
 
+@njit(nogil=True, cache=True)
+def _sums(
+    counts: np.ndarray, best: np.ndarray, called: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The counts of `FilterCounts`; then sums of `best` and histograms, unmatched and matched.
+
+    It is one loop because each NumPy call would queue for the GIL behind the other chunks' threads.
+    """
+    by_filter = np.zeros((4, len(counts)), np.int64)
+    by_call = np.zeros((2, len(best)), np.int64)
+    histograms = np.zeros((2, FRACTION_STEPS + 1), np.int64)
+    for record in range(best.shape[1]):
+        callers = 0
+        for each in range(len(counts)):
+            callers += called[each, record]
+        for each in range(len(counts)):
+            by_filter[0, each] += counts[each, _KMERS, record]
+            by_filter[1, each] += counts[each, _HITS, record]
+            by_filter[2, each] += called[each, record]
+            by_filter[3, each] += called[each, record] & (callers == 1)
+        matched = min(callers, 1)
+        for row in (_LENGTH, _KMERS, _HITS):
+            by_call[matched, row] += best[row, record]
+        hits, kmers = np.int64(best[_HITS, record]), np.int64(best[_KMERS, record])
+        histograms[matched, -(-hits * FRACTION_STEPS // max(kmers, 1))] += 1
+    return by_filter, by_call, histograms
+
+
 def _of_best_filter(counts: np.ndarray, called: np.ndarray) -> np.ndarray:
     """Each record's counts from the filter with most hits, among those that call it if any do."""
     if len(counts) == 1:
         return counts[0]
-    best = np.argmax(counts[:, _HITS] + (called.astype(np.int64) << 62), axis=0)
+    best = np.argmax(counts[:, _HITS].astype(np.int64) + (called.astype(np.int64) << 62), axis=0)
     return np.take_along_axis(counts, best[None, None], axis=0)[0]
 
 

@@ -58,7 +58,7 @@ class Spans(NamedTuple):
     ) -> "Spans":
         stops = np.append(offsets[1:], len(text))[: len(offsets)]
         if kind == "fastq":
-            _drop_blank_lines(text, stops, lengths.astype(np.int64))
+            _drop_blank_lines(text, stops, lengths)
         return cls(text, offsets, stops)
 
     def take(self, chosen: np.ndarray | slice) -> "Spans":
@@ -95,22 +95,34 @@ def encode(selections: Sequence[tuple[Spans, str | None]]) -> list[Encoded]:
         for piece in _pieces(spans)
     ]
     encoded = [Encoded([], spans.is_unterminated()) for spans, _ in selections]
-    done = parallel_map(lambda item: compress(_joined(item[1]).data, item[2]), work)
+    done = parallel_map(lambda item: compress(_joined(*item[1]).data, item[2]), work)
     for (number, _, _), piece in zip(work, done, strict=True):
         encoded[number].pieces.append(np.frombuffer(piece, np.uint8))
     return encoded
 
 
 def _pieces(spans: Spans) -> list[Spans]:
-    piece_numbers = np.cumsum(spans.stops - spans.starts) // _PIECE_BYTES
-    firsts = np.flatnonzero(np.diff(piece_numbers, prepend=-1)).tolist()
-    return [spans.take(slice(*bounds)) for bounds in pairwise([*firsts, len(spans.starts)])]
+    bounds = _piece_bounds(spans.starts, spans.stops, _PIECE_BYTES).tolist()
+    return [spans.take(slice(first, stop)) for first, stop in pairwise(bounds)]
 
 
-def _joined(spans: Spans) -> np.ndarray:
-    sizes = spans.stops - spans.starts
+@njit(nogil=True, cache=True)
+def _piece_bounds(starts: np.ndarray, stops: np.ndarray, piece_bytes: int) -> np.ndarray:
+    """0, then the record before which each piece stops."""
+    bounds, size = [0], 0
+    for record in range(len(starts)):
+        size += stops[record] - starts[record]
+        if size >= piece_bytes or record == len(starts) - 1:
+            bounds.append(record + 1)
+            size = 0
+    return np.array(bounds)
+
+
+@njit(nogil=True, cache=True)
+def _joined(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    sizes = stops - starts
     ends = np.cumsum(sizes)
-    return gather(spans.text, np.ascontiguousarray(spans.starts), sizes, ends - sizes, ends[-1])
+    return gather(text, starts, sizes, ends - sizes, ends[-1])
 
 
 @njit(nogil=True, cache=True)
