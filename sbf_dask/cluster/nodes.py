@@ -23,8 +23,9 @@ DASK_SETTINGS = {
     "distributed.client.direct-to-workers": True,
     # This setting makes glibc hand every large buffer back, so each chunk would fault its pages in.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-    # After this long Dask stops a nanny from bringing its worker back; a busy host needs the time.
-    "distributed.deploy.lost-worker-timeout": "120s",
+    # This long after a loss, Dask closes the nanny for good if its worker is down at that moment,
+    # even through another loss.
+    "distributed.deploy.lost-worker-timeout": "365d",
 }
 
 # Dask gives some child loggers handlers of their own.
