@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +22,7 @@ from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.cluster.security import tls_arguments
 from sbf_dask.staging import Staging
 
-SIMULATE = Path(__file__).parents[2] / "examples/simulate.py"
+ROOT = Path(__file__).parents[2]
 SIZE_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 15
 SMALL_CHUNKS = ["--chunk-size", CHUNK_BYTES]
@@ -30,12 +32,20 @@ SCREEN = ["screen", "expected.sbf", "reads.fq", "--matched=out.fq", "--report=ou
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory):
+def backend(backend):
+    if backend == "gpu" and not shutil.which("nvidia-smi"):
+        pytest.skip("an emulated GPU fails as a CPU does")
+    return backend
+
+
+@pytest.fixture(scope="module")
+def inputs(backend, tmp_path_factory):
     """A genome, reads, and what one process makes of them without Dask."""
     folder = tmp_path_factory.mktemp("inputs")
-    subprocess.run([sys.executable, SIMULATE, "--bases=300000", "--reads=2000", folder], check=True)
+    simulate = [sys.executable, ROOT / "examples/simulate.py", "--bases=300000", "--reads=2000"]
+    subprocess.run([*simulate, folder], check=True)
     subprocess.run(["gzip", "--decompress", "--keep", folder / "reads.fq.gz"], check=True)
-    with Filter(Config(), bits=8 * SIZE_BYTES, backend="cpu") as alone:
+    with Filter(Config(), bits=8 * SIZE_BYTES, backend=backend) as alone:
         alone.insert_fastx(folder / "genome.fa")
         alone.save(folder / "expected.sbf")
         alone.query_fastx(folder / "reads.fq", folder / "expected.tsv")
@@ -65,10 +75,10 @@ def assert_written_as_expected(*suffixes):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with connect(ClusterOptions(workers=2)) as client:
+def cluster(backend, tmp_path_factory):
+    with connect(ClusterOptions(backend, workers=2)) as client:
         tls = tls_arguments(client.security, "client", tmp_path_factory.mktemp("keys"))
-        yield client, ["--scheduler", client.scheduler.address, "--backend=cpu", *tls]
+        yield client, ["--scheduler", client.scheduler.address, "--backend", backend, *tls]
 
 
 @pytest.fixture
@@ -97,6 +107,34 @@ def run(client, cluster, monkeypatch, capsys):
     on_terminate = signal.getsignal(signal.SIGTERM)
     yield run
     signal.signal(signal.SIGTERM, on_terminate)
+
+
+@pytest.fixture
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("scratch")
+
+
+@pytest.fixture
+def start_job(backend, scratch):
+    """Start a whole job in its own process group, as a terminal or a batch system would."""
+    jobs = []
+
+    def start(*words, program=("-m", "sbf_dask"), **variables):
+        job = psutil.Popen(
+            [sys.executable, *program, *map(str, words), "--backend", backend],
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+            env={**os.environ, "TMPDIR": str(scratch), **variables},
+            start_new_session=True,
+            # A test run in the background inherits an ignored Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        jobs.append(job)
+        return job
+
+    yield start
+    for job in jobs:
+        if job.poll() is None:
+            os.killpg(job.pid, signal.SIGKILL)
 
 
 def doom(client, method, call=1, signal_number=signal.SIGKILL):
@@ -139,6 +177,19 @@ def test_a_killed_worker_changes_no_output(client, run, words, method, call, out
     assert_written_as_expected(*outputs)
 
 
+def test_a_filter_that_outlives_a_worker_exchanges_as_before(client, backend):
+    options = {"backend": backend, "chunk_size": CHUNK_BYTES}
+    with DistributedFilter(Config(), 8 * SIZE_BYTES, client, **options) as built:
+        built.insert_fastx("genome.fa")
+        victim = doom(client, "probe", 6)
+        built.query_fastx("reads.fq", "out.tsv")
+        built.save("out.sbf")
+        traffic = built._traffic()
+    assert not victim.is_running()
+    assert (traffic.on_device > 0, traffic.through_dask > 0) == (backend == "gpu", backend == "cpu")
+    assert_written_as_expected("sbf", "tsv")
+
+
 def test_a_hung_worker_is_replaced_after_the_deadline(client, run):
     victim = doom(client, "probe", 6, signal.SIGSTOP)
     try:
@@ -153,10 +204,9 @@ def test_a_hung_worker_is_replaced_after_the_deadline(client, run):
     assert_written_as_expected("tsv")
 
 
-def test_a_pause_of_the_whole_job_is_not_taken_for_a_hung_worker():
-    environment = {**os.environ, "DASK_SBF_DASK__DEADLINE": "3"}
+def test_a_pause_of_the_whole_job_is_not_taken_for_a_hung_worker(start_job):
     words = ("query", "expected.sbf", "-", "-o", "out.tsv", *SMALL_CHUNKS)
-    job = start_job(*words, stdin=subprocess.PIPE, env=environment)
+    job = start_job(*words, DASK_SBF_DASK__DEADLINE="3")
     reads = Path("reads.fq").read_bytes()
     job.stdin.write(reads[:-1000])
     job.suspend()
@@ -168,8 +218,8 @@ def test_a_pause_of_the_whole_job_is_not_taken_for_a_hung_worker():
     assert_written_as_expected("tsv")
 
 
-def test_abandoned_queries_leave_the_client_usable(client):
-    options = {"backend": "cpu", "chunk_size": 1024, "placement": "sharded"}
+def test_abandoned_queries_leave_the_client_usable(client, backend):
+    options = {"backend": backend, "chunk_size": 1024, "placement": "sharded"}
     with DistributedFilter.load("expected.sbf", client, **options) as loaded:
         for _ in range(20):
             with closing(loaded.stream_report("reads.fq")) as batches:
@@ -186,13 +236,13 @@ def test_a_loss_that_a_pipe_cannot_make_good_ends_with_status_3(client, run):
     assert written() == []
 
 
-def test_a_late_worker_does_no_harm_and_too_few_are_an_error(client, monkeypatch):
+def test_a_late_worker_does_no_harm_and_too_few_are_an_error(client, backend, monkeypatch):
     def add_worker(_):
         if len(client.nthreads()) == 2:
             client.cluster.scale(3)
             client.wait_for_workers(3, timeout=60)
 
-    options = {"client": client, "backend": "cpu", "chunk_size": CHUNK_BYTES}
+    options = {"client": client, "backend": backend, "chunk_size": CHUNK_BYTES}
     with DistributedFilter(Config(), 8 * SIZE_BYTES, **options) as built:
         built.insert_fastx("genome.fa", progress=add_worker)
         built.query_fastx("reads.fq", "out.tsv")
@@ -200,7 +250,7 @@ def test_a_late_worker_does_no_harm_and_too_few_are_an_error(client, monkeypatch
     assert_written_as_expected("sbf", "tsv")
 
     # Three workers have room for the filter, and two do not.
-    room = Staging(CHUNK_BYTES).reserve_bytes("cpu") + SIZE_BYTES * 2 // 5
+    room = Staging(CHUNK_BYTES).reserve_bytes(backend) + SIZE_BYTES * 2 // 5
     monkeypatch.setattr(crew, "_REPLACEMENT_SECONDS", 0.5)
     with DistributedFilter.load("out.sbf", worker_memory=room, **options) as loaded:
         client.cluster.scale(2)
@@ -245,15 +295,8 @@ def test_another_version_on_a_worker_is_named(client, run):
     assert written() == []
 
 
-def start_job(*words, **options):
-    """A whole job in its own process group, as a terminal or a batch system would start it."""
-    command = [sys.executable, "-m", "sbf_dask", *map(str, words), "--backend=cpu"]
-    return psutil.Popen(command, stderr=subprocess.PIPE, start_new_session=True, **options)
-
-
-def test_a_build_resumes_after_the_whole_job_is_killed(run, tmp_path_factory):
-    environment = {**os.environ, "TMPDIR": str(tmp_path_factory.mktemp("scratch"))}
-    job = start_job(*BUILD, "--chunk-size=1KiB", "--checkpoint-seconds=0", env=environment)
+def test_a_build_resumes_after_the_whole_job_is_killed(run, start_job):
+    job = start_job(*BUILD, "--chunk-size=1KiB", "--checkpoint-seconds=0")
     while not Path("out.sbf.checkpoint.json").exists():
         assert job.poll() is None
         time.sleep(0.01)
@@ -276,14 +319,9 @@ def test_a_build_resumes_after_the_whole_job_is_killed(run, tmp_path_factory):
         pytest.param(2, os.killpg, signal.SIGTERM, id="wall time"),
     ],
 )
-def test_a_signal_leaves_nothing_behind(workers, send, signal_number, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("scratch")
+def test_a_signal_leaves_nothing_behind(workers, send, signal_number, start_job, scratch):
     job = start_job(
-        *("query", "expected.sbf", "-", "-o", "out.tsv", "--workers", workers, *SMALL_CHUNKS),
-        stdin=subprocess.PIPE,
-        env={**os.environ, "TMPDIR": str(scratch)},
-        # A test run in the background inherits an ignored Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        "query", "expected.sbf", "-", "-o", "out.tsv", "--workers", workers, *SMALL_CHUNKS
     )
     with job.stdin as pipe:
         pipe.write(Path("reads.fq").read_bytes() * 4)  # returns once the job is well under way
@@ -296,4 +334,19 @@ def test_a_signal_leaves_nothing_behind(workers, send, signal_number, tmp_path_f
     assert all(line.startswith("sbf-dask: ") for line in messages.splitlines() if line), messages
     assert not psutil.wait_procs(children, timeout=10)[1]
     assert written() == []
+    assert not list(scratch.iterdir())
+
+
+def test_the_workstation_script_serves_commands_until_it_is_stopped(start_job, scratch):
+    server = start_job(program=[ROOT / "deploy/workstation.py"])
+    flags = shlex.split(server.stdout.readline().decode())
+    job = start_job(*BUILD, *flags)
+    messages = job.communicate()[1]
+    assert job.returncode == 0, messages
+    assert_written_as_expected("sbf")
+    children = server.children(recursive=True)
+    server.terminate()
+    assert b"Traceback" not in server.communicate(timeout=50)[1]
+    assert server.returncode == 0
+    assert not psutil.wait_procs(children, timeout=10)[1]
     assert not list(scratch.iterdir())

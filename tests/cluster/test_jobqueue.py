@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,11 +12,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sbf_dask import Config, Filter
 from sbf_dask.cluster import jobqueue
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.job_scripts import PbsJob, SlurmJob
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.errors import InputError, ResourceError, UsageError
+from tests.oracle import fasta, random_text
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SMALLEST = 'system = "slurm"\ninterface = "lo"\ncores = 2\nmemory = "1GiB"\n'
@@ -72,6 +75,23 @@ def test_gpu_jobs_give_a_private_worker_for_each_gpu_and_are_cancelled(pbs):
         assert Path(given["tls_key"]).parent.stat().st_mode & 0o777 == 0o700
         with connect(ClusterOptions(**given)) as client:
             assert sorted(client.run(settings).values()) == [("0,1", "2", 4), ("1,0", "2", 4)]
+    assert_all_cancelled(config, tools)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="dask-cuda needs a real GPU for this")
+def test_gpu_jobs_build_what_one_process_builds(pbs, tmp_path):
+    config, tools = pbs
+    config = replace(config, jobs=2, gpus=1, setup=["export CUDA_VISIBLE_DEVICES=0"], wait="2m")
+    genome, built, expected = (tmp_path / name for name in ("genome.fa", "a.sbf", "b.sbf"))
+    genome.write_bytes(fasta([("one", random_text(1, 50_000))]))
+    with Filter(Config(), bits=1 << 20, backend="gpu") as alone:
+        alone.insert_fastx(genome)
+        alone.save(expected)
+    with jobqueue.batch_cluster(config, print) as flags:
+        words = ["build", genome, "-o", built, "--size=128KiB", "--chunk-size=4KiB", *flags]
+        subprocess.run([sys.executable, "-m", "sbf_dask", *words], check=True)
+    assert built.read_bytes() == expected.read_bytes()
     assert_all_cancelled(config, tools)
 
 
