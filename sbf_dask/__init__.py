@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from sbf_dask.errors import SbfError as SbfError
     from sbf_dask.errors import UsageError as UsageError
     from sbf_dask.errors import WorkerLostError as WorkerLostError
-    from sbf_dask.exact.building import IndexSummary as IndexSummary
     from sbf_dask.exact.index import ExactIndex as ExactIndex
     from sbf_dask.exact.jobs import LocateSummary as LocateSummary
     from sbf_dask.exact.placement import SearchOptions as SearchOptions
@@ -50,7 +49,6 @@ _NAMES = {
         *("SbfError", "InputError", "ParseError"),
         *("UsageError", "ResourceError", "WorkerLostError"),
     ],
-    "exact.building": ["IndexSummary"],
     "exact.index": ["ExactIndex"],
     "exact.jobs": ["LocateSummary"],
     "exact.placement": ["SearchOptions"],

@@ -57,25 +57,27 @@ def locate(
     **settings: int,
 ) -> None:
     """Count each read's exact k-mers, and find where in the reference it fits best."""
+    from sbf_dask.exact.filtering import check_filter_config, filtered_runner
     from sbf_dask.exact.index_file import IndexFile
-    from sbf_dask.exact.locating import check_filter_config
+    from sbf_dask.exact.jobs import ResidentIndex
+    from sbf_dask.exact.locating import Search
 
     options = SearchOptions(**settings)
-    IndexFile.open(index_path)
+    file = IndexFile.open(index_path)
     if filter_path is not None:
         check_filter_config(filter_path, FilterFile.open(filter_path).config, options.k)
     inputs = fastx_inputs(reads)
     check_outputs([output, summary], [index_path, *reads, *filter(None, [filter_path])])
     with AtomicOutputs() as outputs:
         with job.session() as session:
-            from sbf_dask.cluster.exact import ClusterSite, DistributedIndex
+            from sbf_dask.cluster.exact import ClusterSite
 
             chunk_size = job.staging.chunk_size
             site = ClusterSite(session.client, session.backend, chunk_size, job.worker_memory)
             progress = session.bars.add("Locating", inputs, beside=output)
-            with DistributedIndex(index_path, site)._search(
-                inputs, reads, filter_path, every, options, progress
-            ) as search:
+            with filtered_runner(site, filter_path, file, options.k) as runner:
+                resident = ResidentIndex(file)
+                search = Search(runner, resident, inputs, reads, options, every, progress)
                 search.write(outputs, output)
         totals = search.summary
         if summary is not None:

@@ -8,8 +8,9 @@ from distributed import Client
 from sbf_dask.cluster.crew import Crew, recovering
 from sbf_dask.cluster.filter import DistributedFilter, _client
 from sbf_dask.cluster.runner import ClusterRunner
+from sbf_dask.exact.building import build_index
 from sbf_dask.exact.index import IndexOperations
-from sbf_dask.fastx.inputs import Sources
+from sbf_dask.fastx.inputs import Sources, fastx_inputs
 from sbf_dask.operations import FilterOperations
 from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.staging import Staging
@@ -78,7 +79,9 @@ class DistributedIndex(IndexOperations):
         progress: Progress | None = None,
     ) -> Self:
         """Index FASTA or FASTQ into the file `path`, within `memory` bytes on each worker."""
-        return cls._build(ClusterSite(client, backend, chunk_size), sources, path, memory, progress)
+        site = ClusterSite(client, backend, chunk_size)
+        build_index(site, fastx_inputs(sources), path, memory, progress)
+        return cls(path, site)
 
     @classmethod
     def load(

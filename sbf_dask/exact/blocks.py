@@ -80,7 +80,7 @@ class BlockSorter:
         """How many wanted suffixes lie between each bound and the next."""
         device, length = self.order.device, self.order.text.length
         counts = device.xp.zeros(len(bounds) + 1, np.uint64)
-        arguments = (*self.order.arguments, *self._selection(bounds), len(bounds), counts)
+        arguments = (self.order.tables, self._selection(bounds), len(bounds), counts)
         device.launch("blocks.count_buckets", -(-length // 64), *arguments)
         return counts[1:-1].tolist()
 
@@ -88,7 +88,7 @@ class BlockSorter:
         """Every `step`-th of the block's positions, in text order, from one scan of the text."""
         device, xp = self.order.device, self.order.device.xp
         positions = xp.empty(-(-block.size // step), np.int64)
-        arguments = (*self.order.arguments, *self._selection([block.low, block.high]))
+        arguments = (self.order.tables, self._selection([block.low, block.high]))
         total_words = -(-self.order.text.length // 64)
         slab_words = -(-self.capacity // 2)
         found = 0

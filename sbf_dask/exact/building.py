@@ -34,7 +34,7 @@ from sbf_dask.running.ordering import results
 from sbf_dask.running.run import Context, Extent, Job, Result
 from sbf_dask.running.runner import Progress
 from sbf_dask.staging import Staging
-from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
 from sbf_dask.storage.container import BLOCK_BYTES, Draft
 
 # Keys hold a suffix's first 63 bits. Those of separators, which no query can start with, are less.
@@ -46,7 +46,7 @@ _SORTING_THREAD = ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-sort")
 
 
 @dataclass(frozen=True)
-class IndexSummary:
+class Built:
     """`bases` counts A, C, G and T, and so the suffixes. `period` is the difference cover's."""
 
     records: int
@@ -60,10 +60,13 @@ def build_index(
     inputs: Sequence[FastxInput],
     path: Target,
     memory: int | None,
-    progress: Progress | None,
-    sorting: Callable[[int], Progress | None] | None,
-) -> IndexSummary:
-    """`sorting` is told the suffix array's bytes, and gives what to tell as they are written."""
+    progress: Progress | None = None,
+    sorting: Callable[[int], Progress | None] | None = None,
+) -> Built:
+    """`progress` follows the reading. `sorting` is told the suffix array's bytes, and gives what
+    to tell as they are written.
+    """
+    check_outputs([path], [source.name for source in inputs], regular=True)
     runner = site.runner()
     site.check_folder(path)
     free_bytes, backend_name = site.room()
@@ -95,7 +98,7 @@ def build_index(
         checksums = run_tasks(runner, sort, list(zip(first_rows, blocks, strict=False)), told)
         draft.finish({block: value for part in checksums for block, value in part.items()}, {})
         scratch.discard()
-    return IndexSummary(shape.records, shape.bases, len(blocks), plan.cover.period)
+    return Built(shape.records, shape.bases, len(blocks), plan.cover.period)
 
 
 def _chunk_limit(budget: int) -> int:

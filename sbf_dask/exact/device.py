@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ class CpuDevice:
         function = getattr(import_module(f"sbf_dask.exact.cpu.{module}"), name)
         parts = 1 if self.threads == 1 else min(4 * self.threads, 1 + items // MIN_CPU_SHARE)
         cuts = [items * part // parts for part in range(parts + 1)]
-        parallel_map(lambda share: function(*share, *map(_one_type, arguments)), pairwise(cuts))
+        parallel_map(lambda share: function(*share, *_one_type(arguments)), pairwise(cuts))
 
     def sort_pairs(self, keys: Array, values: Array) -> None:
         """Sort uint64 keys and their int64 values in place."""
@@ -73,6 +73,8 @@ class CpuDevice:
 
 def _one_type(argument: Any) -> Any:
     """Numba would compile a kernel again for read-only arrays, which kernels never write to."""
+    if isinstance(argument, tuple):
+        return tuple(map(_one_type, argument))
     if not isinstance(argument, np.ndarray):
         return int(argument)
     return argument if argument.flags.writeable else np.asarray(_Unlocked(argument))
@@ -104,7 +106,8 @@ class GpuDevice:
         if file not in self._programs:
             self._programs[file] = Program(f"exact/{file}.cu")
         blocks = min(-(-items // THREADS_PER_BLOCK), self._max_blocks)
-        self._programs[file].launch(name, blocks, THREADS_PER_BLOCK, items, *arguments)
+        spread = chain(*(each if isinstance(each, tuple) else [each] for each in arguments))
+        self._programs[file].launch(name, blocks, THREADS_PER_BLOCK, items, *spread)
 
     def sort_pairs(self, keys: Array, values: Array) -> None:
         order = self.xp.argsort(keys)

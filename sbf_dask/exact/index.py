@@ -1,8 +1,8 @@
 """An exact index on one device, with no Dask."""
 
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import pyarrow as pa
@@ -10,20 +10,17 @@ import pyarrow as pa
 from sbf_dask.arrays import host_records
 from sbf_dask.batches import RecordsInput
 from sbf_dask.errors import UsageError
-from sbf_dask.exact.building import IndexSummary, build_index
+from sbf_dask.exact.building import build_index
+from sbf_dask.exact.filtering import FilterSource, filtered_runner
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.jobs import LocateSummary, ResidentIndex
-from sbf_dask.exact.locating import Search, check_filter_config, prove_filter
+from sbf_dask.exact.locating import Search
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.site import LocalSite, Site
 from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
-from sbf_dask.operations import FilterOperations
 from sbf_dask.reports import as_text
 from sbf_dask.running.runner import Progress
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
-from sbf_dask.storage.filter_file import FilterFile
-
-FilterSource = FilterOperations | Target | None
 
 
 class IndexOperations:
@@ -33,29 +30,10 @@ class IndexOperations:
     lists every exact occurrence of each whole sequence instead of its best locus.
     """
 
-    built: IndexSummary | None = None  # set by `build`
-
     def __init__(self, path: Target, site: Site) -> None:
         self._site = site
         self._file = IndexFile.open(path)
         self._resident: ResidentIndex | None = ResidentIndex(self._file)
-
-    @classmethod
-    def _build(
-        cls,
-        site: Site,
-        sources: Sources,
-        path: Target,
-        memory: int | None,
-        progress: Progress | None,
-        sorting: Callable[[int], Progress | None] | None = None,
-    ) -> Self:
-        inputs = fastx_inputs(sources)
-        check_outputs([path], [source.name for source in inputs], regular=True)
-        summary = build_index(site, inputs, path, memory, progress, sorting)
-        index = cls(path, site)
-        index.built = summary
-        return index
 
     def close(self) -> None:
         """Free the index's memory. Any later search raises `UsageError`."""
@@ -120,7 +98,7 @@ class IndexOperations:
     ) -> pa.Table:
         """The rows of `stream_loci` for a list or array of strings, or for a buffer's `ranges`."""
         source = RecordsInput(*host_records(data, ranges), symbol_width=1)
-        with self._search([source], [""], filter, all, options, None) as search:
+        with self._search([source], ["sequences"], filter, all, options, None) as search:
             return pa.Table.from_batches(list(search.batches()), search.schema).drop_columns("id")
 
     @contextmanager
@@ -137,22 +115,7 @@ class IndexOperations:
             raise UsageError("the index is closed")
         if not isinstance(options, SearchOptions):
             raise UsageError(f"options is a {type(options).__name__}; use a SearchOptions")
-        with ExitStack() as stack:
-            name = "the filter"
-            if isinstance(filter, str | os.PathLike):
-                name = os.fspath(filter)
-                check_filter_config(name, FilterFile.open(filter).config, options.k)
-                filter = stack.enter_context(self._site.load_filter(filter))
-            if filter is None:
-                runner = self._site.runner()
-            elif isinstance(filter, FilterOperations) and self._site.can_use(filter):
-                check_filter_config(name, filter.config, options.k)
-                runner = filter._runner()
-                prove_filter(name, runner, self._file)
-            else:
-                raise UsageError(
-                    "filter must be a path, or a filter that runs where the index does"
-                )
+        with filtered_runner(self._site, filter, self._file, options.k) as runner:
             yield Search(runner, self._resident, inputs, names, options, every, progress)
 
 
@@ -171,7 +134,9 @@ class ExactIndex(IndexOperations):
         progress: Progress | None = None,
     ) -> Self:
         """Index FASTA or FASTQ into the file `path`, within `memory` bytes on host and on GPU."""
-        return cls._build(LocalSite(backend, chunk_size), sources, path, memory, progress)
+        site = LocalSite(backend, chunk_size)
+        build_index(site, fastx_inputs(sources), path, memory, progress)
+        return cls(path, site)
 
     @classmethod
     def load(cls, path: Target, backend: str = "auto", *, chunk_size: int | None = None) -> Self:

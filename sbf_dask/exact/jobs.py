@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sbf_dask.backends.base import HIT, VALID, Backend, Symbols
+from sbf_dask.backends.base import HIT, Backend
 from sbf_dask.errors import InputError, ResourceError, size_text
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
@@ -16,9 +16,8 @@ from sbf_dask.exact.loci import best_loci, reads_table
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.reference import Layout, binary_array
 from sbf_dask.exact.searcher import Reads, Searcher
-from sbf_dask.exact.tasks import Done
-from sbf_dask.exact.text import PADDING_WORDS, word_count
 from sbf_dask.fastx.chunk import MAX_READ_LETTERS, Chunk, Records
+from sbf_dask.fastx.sniffing import looks_like_protein
 from sbf_dask.jobs import symbols_of
 from sbf_dask.running.run import Context, Extent
 from sbf_dask.threads import parallel_map
@@ -45,6 +44,7 @@ class Located(NamedTuple):
     extent: Extent
     summary: LocateSummary
     pieces: list[Any]  # PAF bytes or tables; for every occurrence, the reads and their ranges
+    warning: str | None
 
 
 class ResidentIndex:
@@ -117,8 +117,24 @@ class Locate:
             done = parallel_map(piece, range(0, len(lengths), PIECE_READS))
             placed = loci = sum(count for count, _ in done)
             pieces = [formatted for _, formatted in done]
-        totals = (int(values.sum()) for values in (lengths, kmers, hits))
-        return Located(extent, LocateSummary(len(lengths), *totals, placed, loci), pieces)  # type: ignore[call-arg]
+        summary = LocateSummary(
+            len(lengths), int(lengths.sum()), int(kmers.sum()), int(hits.sum()), placed, loci
+        )
+        return Located(extent, summary, pieces, self._warning(backend, chunk, reads))
+
+    def _warning(self, backend: Backend, chunk: Chunk | Records, reads: Reads) -> str | None:
+        """Why reads will find nothing, where a user may expect them to."""
+        if isinstance(chunk, Chunk) and chunk.is_first and looks_like_protein(chunk):
+            return "this looks like protein, and only DNA can be located"
+        if self.every:
+            letters = backend.download(reads.letters[: int(reads.starts[-1])])
+            # One byte that is no base follows each read.
+            if np.count_nonzero(dna.CODES[letters] == dna.UNKNOWN) >= len(reads.starts):
+                return (
+                    "a sequence with a letter other than A, C, G, T or U has no exact occurrence; "
+                    "list each variant of a degenerate primer"
+                )
+        return None
 
 
 def _records_of(backend: Backend, chunk: Chunk | Records) -> tuple[Records, Extent, pa.Array]:
@@ -136,25 +152,3 @@ def _records_of(backend: Backend, chunk: Chunk | Records) -> tuple[Records, Exte
             f"{MAX_READ_LETTERS:,}; cut it into pieces"
         )
     return records, extent, ids
-
-
-@dataclass(frozen=True)
-class CountMissing:
-    """How many of the text's k-mers that start in a range the job's filter lacks.
-
-    The range starts at a multiple of 64, and so on a word.
-    """
-
-    file: IndexFile
-
-    def __call__(self, context: Context, starts: range) -> Done:
-        backend, (table,), bits = context.backend, context.tables, dna.SYMBOL_BITS
-        device = context.once("device", lambda: device_for(backend))
-        stop = min(starts.stop + table.config.k - 1, self.file.shape.text_length)
-        span = word_count(starts.start, bits), word_count(stop, bits) + PADDING_WORDS
-        words = backend.upload(self.file.read("text", *span))
-        letters = backend.xp.empty(stop - starts.start, np.uint8)
-        device.launch("search.spell_text", len(letters), words, letters)
-        planes = table.probe(Symbols(letters, len(letters)))
-        missing = backend.download(planes[VALID] & ~planes[HIT])
-        return Done(int(np.bitwise_count(missing).sum()))

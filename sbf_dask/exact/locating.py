@@ -1,23 +1,21 @@
 """One run of `locate`, as the driver sees it: results in input order, as PAF or as tables."""
 
+import logging
 import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from xopen import xopen
 
-from sbf_dask.alphabet import DNA
-from sbf_dask.config import Config
-from sbf_dask.errors import InputError, UsageError, writing
-from sbf_dask.exact.index_file import IndexFile
-from sbf_dask.exact.jobs import CountMissing, Locate, LocateSummary, ResidentIndex
+from sbf_dask.errors import writing
+from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
 from sbf_dask.exact.loci import SCHEMA, all_loci
 from sbf_dask.exact.placement import SearchOptions
-from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.fastx.inputs import Input
 from sbf_dask.reports import as_text
 from sbf_dask.running.ordering import in_input_order, results
@@ -26,32 +24,7 @@ from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import COMPRESSIONS, open_report
 from sbf_dask.threads import core_count, map_ahead
 
-_PROOF_SYMBOLS = 1 << 24
-
-
-def check_filter_config(name: str, config: Config, k: int) -> None:
-    if config.alphabet != DNA or not config.canonical:
-        raise UsageError(
-            f"{name} has {config}, and locate needs a filter of both strands of DNA; "
-            "build one without --alphabet and --forward-only"
-        )
-    if config.k != k:
-        raise UsageError(
-            f"{name} has k={config.k}, and locate is using k={k}; "
-            f"give -k {config.k}, or build the filter with -k {k}"
-        )
-
-
-def prove_filter(name: str, runner: Runner, file: IndexFile) -> None:
-    """A filter may only skip look-ups that would fail, so it must hold every k-mer of the text."""
-    starts = range(0, file.shape.text_length, _PROOF_SYMBOLS)
-    slabs = (range(start, start + _PROOF_SYMBOLS) for start in starts)
-    if missing := sum(run_tasks(runner, CountMissing(file), slabs)):
-        raise InputError(
-            f"{name} lacks {missing:,} k-mers of {file.container.file.name}: it was built from "
-            "another reference, or with --exclude or --mask-low-complexity; build both from the "
-            "same reference, or leave the filter out"
-        )
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -73,10 +46,11 @@ class Search:
 
     def write(self, outputs: AtomicOutputs, target: Target) -> None:
         """A table if the name asks for one, and otherwise PAF."""
-        stem, _, suffix = os.fspath(target).rpartition(".")
-        kind = stem.rpartition(".")[2] if suffix in COMPRESSIONS else suffix
-        if kind.lower() in ("tsv", "parquet"):
-            self._write_table(outputs, target, as_strings=kind.lower() == "tsv")
+        path = Path(target)
+        suffix = path.suffix[1:]
+        kind = Path(path.stem if suffix in COMPRESSIONS else path).suffix.lower()
+        if kind in (".tsv", ".parquet"):
+            self._write_table(outputs, target, as_strings=kind == ".tsv")
             return
         file: Any = outputs.open(target)
         with writing(target), ExitStack() as stack:
@@ -112,11 +86,15 @@ class Search:
         job = Locate(self.index, self.options, self.every, as_paf)
         events = self.runner.map(job, self.inputs, self.runner.cutting(), self.progress)
         begun = [0] * len(self.inputs)
+        warned: set[tuple[int, str]] = set()
         file = self.index.file
         reference = (file.layout(), file.mapped("suffixes")) if self.every else None
         with closing(results(in_input_order(events))) as chunks:
             for number, located in chunks:
                 self.summary += located.summary
+                if located.warning and (number, located.warning) not in warned:
+                    warned.add((number, located.warning))
+                    logger.warning("%s: %s", self.names[number], located.warning)
                 pieces = located.pieces
                 if reference:  # workers send only ranges, which a few bytes can make huge
                     pieces = map_ahead(

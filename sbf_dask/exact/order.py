@@ -25,8 +25,8 @@ class SuffixOrder:
     ranks: Array
 
     @property
-    def arguments(self) -> tuple[Array | int, ...]:
-        """The leading arguments of every kernel that compares suffixes."""
+    def tables(self) -> tuple[Array | int, ...]:
+        """The first argument of every kernel that compares suffixes."""
         return self.text.words, self.text.bits, self.cover_table, self.ranks, len(self.ranks)
 
     def keys(self, positions: Array) -> Array:
@@ -61,7 +61,7 @@ class SuffixOrder:
             for source, target in ((positions, scratch), (scratch, positions)):
                 groups = (starts, ends, len(starts))
                 self.device.launch(
-                    "sort.merge_runs", tiles, *self.arguments, *groups, width, source, target
+                    "sort.merge_runs", tiles, self.tables, *groups, width, source, target
                 )
                 width *= 2
             del ends, groups
@@ -119,7 +119,5 @@ def _sort_sample_to_period(
     order.sort(positions)
     heads = xp.ones(size + 1, np.bool_)
     indices = xp.empty(size, np.int64)
-    device.launch(
-        "sort.name_sample", size, *order.arguments, positions, indices, heads.view(np.uint8)
-    )
+    device.launch("sort.name_sample", size, order.tables, positions, indices, heads.view(np.uint8))
     return indices, heads

@@ -80,7 +80,7 @@ class Searcher:
         with device.working():
             for length in range(self._index[-1] + 1, min(self._telling_length, most) + 1):
                 refined = device.xp.empty(4**length + 1, np.int64)
-                device.launch("search.refine_prefixes", len(refined), *self._index, refined)
+                device.launch("search.refine_prefixes", len(refined), self._index, refined)
                 self._index = (*self._index[:3], refined, length)
 
     def _in_batches(
@@ -98,15 +98,15 @@ class Searcher:
         kmers = max(mirror + 2 - k, 0)
         # Neighbouring k-mers are ruled out together by a shared part that rarely occurs by chance.
         stride = max(k - (self._telling_length + 4) + 1, 1)
-        arguments = (*self._index, *strands, *passed, stride, ranges[1])
+        arguments = (self._index, strands, *passed, stride, ranges[1])
         device.launch("search.flag_kmers", -(-kmers // stride), *arguments)
-        device.launch("search.find_kmers", kmers, *self._index, packed, k, *ranges)
+        device.launch("search.find_kmers", kmers, self._index, packed, k, ranges)
 
         count = len(reads.starts) - 1
         results = xp.zeros((len(Field), count), np.int64)
         largest = options.claim_words
         arena = xp.empty(min(max(self.arena_words, largest), count * largest), np.int64)
-        arguments = (*self._index, *self._segments, *strands, *extents, *ranges)
+        arguments = (self._index, *self._segments, strands, extents, ranges)
         arguments += (options.max_hits, options.max_rows, arena, len(arena))
         done = 0
         while done < count:
@@ -124,7 +124,7 @@ class Searcher:
         strands, passed, extents = self._prepare(reads, k)
         items = 2 * (len(reads.starts) - 1)
         ranges = self._device.xp.empty((2, items), np.int64)
-        arguments = (*self._index, *strands, *passed, *extents, ranges[0], ranges[1])
+        arguments = (self._index, strands, *passed, extents, (ranges[0], ranges[1]))
         self._device.launch("search.find_queries", items, *arguments)
         return self._device.download(ranges)
 

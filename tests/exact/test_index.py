@@ -13,6 +13,8 @@ from sbf_dask.errors import InputError, ParseError, ResourceError, UsageError
 from sbf_dask.exact import building
 from sbf_dask.exact.index import ExactIndex
 from sbf_dask.exact.index_file import IndexFile
+from sbf_dask.exact.site import LocalSite
+from sbf_dask.fastx.inputs import fastx_inputs
 from tests.exact.texts import HOSTILE, random_dna, read_fasta, write_fasta
 
 GOLDEN = Path(__file__).with_name("golden-v1.sai")
@@ -23,6 +25,10 @@ def encoded(records):
     """The text as the format defines it, with $ for a separator."""
     runs = re.findall("[ACGT]+", "$".join(records.values()).upper().replace("U", "T"))
     return "".join(run + "$" for run in runs)
+
+
+def build(reference, path, backend, memory):
+    return building.build_index(LocalSite(backend, None), fastx_inputs(reference), path, memory)
 
 
 def assert_matches_pydivsufsort(path, records):
@@ -76,8 +82,8 @@ def test_the_file_depends_on_neither_back_end_nor_budget(backend, tmp_path):
     records = {name: HOSTILE[name](8000) for name in ("satellite", "one letter", "n rich")}
     reference = write_fasta(tmp_path / "ref.fa", records)
     ExactIndex.build(reference, tmp_path / "roomy.sai", "cpu")
-    tight = ExactIndex.build(reference, tmp_path / "tight.sai", backend, memory=1_150_000)
-    assert tight.built.blocks > 8 and tight.built.period > 256
+    tight = build(reference, tmp_path / "tight.sai", backend, memory=1_150_000)
+    assert tight.blocks > 8 and tight.period > 256
     assert (tmp_path / "tight.sai").read_bytes() == (tmp_path / "roomy.sai").read_bytes()
 
 
@@ -87,9 +93,7 @@ def test_the_least_budget_makes_fifty_blocks_and_the_same_file(tmp_path):
         ExactIndex.build(reference, tmp_path / "tight.sai", "cpu", memory=1 << 20)
     assert [path.name for path in tmp_path.iterdir()] == ["ref.fa"]
     least = int(re.search(r"(\d+)MiB", str(refusal.value))[1]) << 20
-    assert (
-        ExactIndex.build(reference, tmp_path / "tight.sai", "cpu", memory=least).built.blocks >= 50
-    )
+    assert build(reference, tmp_path / "tight.sai", "cpu", memory=least).blocks >= 50
     ExactIndex.build(reference, tmp_path / "roomy.sai", "cpu")
     assert (tmp_path / "tight.sai").read_bytes() == (tmp_path / "roomy.sai").read_bytes()
 

@@ -112,7 +112,7 @@ def test_counts_equal_a_python_sets_with_and_without_an_overfull_filter(index, b
 
 def test_a_filter_saves_look_ups(cpu_index, folder, monkeypatch):
     """With its proof skipped, an empty filter shows that what it rejects is not looked up."""
-    monkeypatch.setattr("sbf_dask.exact.index.prove_filter", lambda *arguments: None)
+    monkeypatch.setattr("sbf_dask.exact.filtering.prove_filter", lambda *arguments: None)
     empty = Filter(Config(), bits=1024, backend="cpu")
     assert one(cpu_index, UNIQUE[:100], filter=empty)["hits"] == 0
     assert one(cpu_index, UNIQUE[:100], filter=empty, all=True)["target"] is None
@@ -331,7 +331,7 @@ def test_a_filter_that_could_hide_a_hit_is_refused(
 
 @pytest.mark.parametrize("start", [0, 4095, 4096, len(UNIQUE) - 31])
 def test_one_missing_kmer_is_enough_to_refuse_a_filter(index, backend, monkeypatch, start):
-    monkeypatch.setattr("sbf_dask.exact.locating._PROOF_SYMBOLS", 4096)
+    monkeypatch.setattr("sbf_dask.exact.filtering._PROOF_SYMBOLS", 4096)
     nearly = Filter(Config(s=31), bits=1 << 24, backend=backend)
     nearly.insert_records([UNIQUE[: start + 30], UNIQUE[start + 1 :], *list(RECORDS.values())[1:]])
     with pytest.raises(InputError, match="lacks 1 k-mers"):
@@ -366,6 +366,20 @@ def test_several_inputs_and_odd_ids(index, tmp_path):
     assert table["record"].to_pylist() == [0, 1, 0]
     assert table["file"].to_pylist() == [str(inputs[0]), str(inputs[0]), str(inputs[2])]
     assert index.locate_records([]).num_rows == 0
+
+
+def test_queries_that_cannot_match_get_one_warning(folder, backend, tmp_path, caplog):
+    index = ExactIndex.load(folder / "ref.sai", backend, chunk_size=1024)
+    index.locate_records(["ACGU", "", "acgt"], all=True)
+    index.locate_records(["ACGTN"])
+    assert not caplog.messages
+    primers = write_fasta(tmp_path / "p.fa", dict.fromkeys(range(200), "GTGYCAGCAGCCGCGGTAA"))
+    protein = write_fasta(tmp_path / "protein.fa", {"p": "MKLEFPQILEEFPQ"})
+    index.locate_fastx(primers, tmp_path / "out.paf", all=True)
+    index.locate_fastx(protein, tmp_path / "out.paf")
+    degenerate, not_dna = caplog.messages
+    assert re.search("p.fa: .*degenerate primer", degenerate)
+    assert "protein.fa: this looks like protein" in not_dna
 
 
 def test_bad_reads_leave_no_output(cpu_index, tmp_path, monkeypatch):

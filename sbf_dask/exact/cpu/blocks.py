@@ -13,11 +13,13 @@ from sbf_dask.exact.cpu.primitives import (
     u64,
     window,
 )
-from sbf_dask.exact.cpu.sort import Order, key_at, sample_index
+from sbf_dask.exact.cpu.sort import Order, Tables, key_at, order_of, sample_index
 
 # What a scan remembers about each bound: the last position that had its key and how far the two
 # agreed; the gap before that position, and how far the bound agrees with itself at that gap.
 POSITION, AGREED, GAP, SELF_AGREED = range(4)
+
+Selection = tuple[int, ndarray, int, ndarray, ndarray]  # `BlockSorter._selection`
 
 
 @inlined
@@ -30,9 +32,7 @@ def agreement(order: Order, left: int, right: int, depth: int) -> int:
     """How many symbols two different suffixes share, given `depth` that they do, up to a period."""
     text, bits, span, cover, _, _ = order
     while depth < 1 << cover[0]:
-        differences = (window(text, bits, left + depth) ^ window(text, bits, right + depth)) >> u64(
-            1
-        )
+        differences = key_at(text, bits, left + depth) ^ key_at(text, bits, right + depth)
         if differences:
             return depth + (63 - bit_length(differences)) // bits
         depth += span
@@ -68,22 +68,10 @@ def reaches(order: Order, position: int, bounds: ndarray, memory: ndarray, numbe
 
 @kernel
 def count_buckets(
-    first: int,
-    last: int,
-    text: ndarray,
-    bits: int,
-    cover: ndarray,
-    ranks: ndarray,
-    rank_count: int,
-    length: int,
-    chosen: ndarray,
-    chosen_words: int,
-    bound_keys: ndarray,
-    bound_positions: ndarray,
-    bounds: int,
-    counts: ndarray,
+    first: int, last: int, tables: Tables, selection: Selection, bounds: int, counts: ndarray
 ) -> None:
-    order = (text, bits, 63 // bits, cover, ranks, rank_count > 0)
+    order = order_of(tables)
+    length, chosen, chosen_words, bound_keys, bound_positions = selection
     tally, memory = np.zeros(bounds + 1, np.uint64), np.zeros((bounds, 4), np.int64)
     for word in range(first, last):
         wanted = wanted_bits(length, chosen, chosen_words, word)
@@ -121,21 +109,14 @@ def bucket_of(
 def mark_members(
     first: int,
     last: int,
-    text: ndarray,
-    bits: int,
-    cover: ndarray,
-    ranks: ndarray,
-    rank_count: int,
-    length: int,
-    chosen: ndarray,
-    chosen_words: int,
-    bound_keys: ndarray,
-    bound_positions: ndarray,
+    tables: Tables,
+    selection: Selection,
     first_word: int,
     masks: ndarray,
     counts: ndarray,
 ) -> None:
-    order = (text, bits, 63 // bits, cover, ranks, rank_count > 0)
+    order = order_of(tables)
+    length, chosen, chosen_words, bound_keys, bound_positions = selection
     memory = np.zeros((2, 4), np.int64)
     for item in range(first, last):
         word = first_word + item

@@ -26,7 +26,9 @@ from sbf_dask.exact.cpu.primitives import bit_length, i64, inlined, routine, u64
 from sbf_dask.exact.cpu.search import (
     BITS,
     SPAN,
+    Batch,
     Index,
+    Pair,
     find,
     lengthen,
     position_of,
@@ -238,20 +240,12 @@ def choose(
 def place_reads(
     first: int,
     last: int,
-    text: ndarray,
-    rows: ndarray,
-    wide: int,
-    prefixes: ndarray,
-    prefix_length: int,
+    index: Index,
     segments: ndarray,
     segment_count: int,
-    strands: ndarray,
-    mirror: int,
-    k: int,
-    starts: ndarray,
-    lengths: ndarray,
-    range_rows: ndarray,
-    range_sizes: ndarray,
+    batch: Batch,
+    extents: Pair,
+    kmer_ranges: Pair,
     max_hits: int,
     max_rows: int,
     arena: ndarray,
@@ -260,7 +254,7 @@ def place_reads(
     reads: int,
     results: ndarray,
 ) -> None:
-    index = (text, rows, wide, prefixes, prefix_length)
+    (strands, mirror, k), (starts, lengths), (range_rows, range_sizes) = batch, extents, kmer_ranges
     for item in range(first, last):
         result = results[:, item]
         if result[Field.DONE.value]:
@@ -295,7 +289,7 @@ def place_reads(
             count, truncated = visit_rows(index, read, slots, kept, nodes, max_rows, rest, segments)
             result[Field.TRUNCATED.value] = truncated
             checks = max(MIN_CHECKS, CHECKED_PER_ROW * max_rows // length)
-            choose(text, read, segments, rest, count, checks, result)
+            choose(index[0], read, segments, rest, count, checks, result)
         result[Field.KMERS.value] = valid_kmers(read, k)
         result[Field.HITS.value] = hits if length >= k else 0
         result[Field.DONE.value] = 1

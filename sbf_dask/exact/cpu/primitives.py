@@ -15,6 +15,8 @@ _NO_RUNTIME: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 kernel = njit(**_OPTIONS)
 routine = njit(**_NO_RUNTIME)
 inlined = njit(**_NO_RUNTIME, forceinline=True)
+# A function that returns arrays must count references if its caller does, so it becomes part of it.
+expanded = njit(inline="always")
 
 # Casts. An unsigned index also spares Numba its test for a negative one.
 u64: Any = np.uint64

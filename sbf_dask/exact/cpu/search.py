@@ -15,6 +15,8 @@ LOOKAHEAD = 8  # items between the stages of `look_ahead`
 
 # text, rows, whether rows are wide, prefix table, prefix length
 Index = tuple[ndarray, ndarray, int, ndarray, int]
+Batch = tuple[ndarray, int, int]  # both strands packed, their mirror, k
+Pair = tuple[ndarray, ndarray]
 
 
 @inlined
@@ -114,17 +116,8 @@ def lengthen(
 
 
 @routine
-def refine_prefixes(
-    first: int,
-    last: int,
-    text: ndarray,
-    rows: ndarray,
-    wide: int,
-    prefixes: ndarray,
-    prefix_length: int,
-    refined: ndarray,
-) -> None:
-    index = (text, rows, wide, prefixes, prefix_length)
+def refine_prefixes(first: int, last: int, index: Index, refined: ndarray) -> None:
+    prefixes, prefix_length = index[3:]
     for item in range(first, last):
         row = prefixes[item >> 2]
         if item & 3:
@@ -160,20 +153,14 @@ def look_ahead(index: Index, strands: ndarray, start: int, stage: int) -> None:
 def flag_kmers(
     first: int,
     last: int,
-    text: ndarray,
-    rows: ndarray,
-    wide: int,
-    prefixes: ndarray,
-    prefix_length: int,
-    strands: ndarray,
-    mirror: int,
-    k: int,
+    index: Index,
+    batch: Batch,
     passed: ndarray,
     filtered: int,
     stride: int,
     flags: ndarray,
 ) -> None:
-    index = (text, rows, wide, prefixes, prefix_length)
+    strands, mirror, k = batch
     for item in range(first, last):
         start, stop = item * stride, min(item * stride + stride, mirror - k + 2)
         wanted = False
@@ -191,20 +178,8 @@ def flag_kmers(
 
 
 @routine
-def find_kmers(
-    first: int,
-    last: int,
-    text: ndarray,
-    rows: ndarray,
-    wide: int,
-    prefixes: ndarray,
-    prefix_length: int,
-    strands: ndarray,
-    k: int,
-    range_rows: ndarray,
-    range_sizes: ndarray,
-) -> None:
-    index = (text, rows, wide, prefixes, prefix_length)
+def find_kmers(first: int, last: int, index: Index, strands: ndarray, k: int, ranges: Pair) -> None:
+    range_rows, range_sizes = ranges
     for item in range(first, last):
         for stage in range(3):
             ahead = item + (3 - stage) * LOOKAHEAD
@@ -220,22 +195,14 @@ def find_kmers(
 def find_queries(
     first: int,
     last: int,
-    text: ndarray,
-    rows: ndarray,
-    wide: int,
-    prefixes: ndarray,
-    prefix_length: int,
-    strands: ndarray,
-    mirror: int,
-    k: int,
+    index: Index,
+    batch: Batch,
     passed: ndarray,
     filtered: int,
-    starts: ndarray,
-    lengths: ndarray,
-    range_rows: ndarray,
-    range_sizes: ndarray,
+    extents: Pair,
+    ranges: Pair,
 ) -> None:
-    index = (text, rows, wide, prefixes, prefix_length)
+    (strands, mirror, k), (starts, lengths), (range_rows, range_sizes) = batch, extents, ranges
     for item in range(first, last):
         forward, length = starts[item >> 1], lengths[item >> 1]
         reverse = mirror - forward - length + 1

@@ -3,12 +3,19 @@
 import numpy as np
 from numpy import ndarray
 
-from sbf_dask.exact.cpu.primitives import bits_from, inlined, routine, u64, window
+from sbf_dask.exact.cpu.primitives import bits_from, expanded, inlined, routine, u64, window
 
 MERGE_TILE = 8
 
+Tables = tuple[ndarray, int, ndarray, ndarray, int]  # `SuffixOrder.tables`
 # text, bits, symbols in a key, cover table, ranks, whether the ranks are known
 Order = tuple[ndarray, int, int, ndarray, ndarray, bool]
+
+
+@expanded
+def order_of(tables: Tables) -> Order:
+    text, bits, cover, ranks, rank_count = tables
+    return text, bits, 63 // bits, cover, ranks, rank_count > 0
 
 
 @inlined
@@ -121,11 +128,7 @@ def copy(
 def merge_runs(
     first: int,
     last: int,
-    text: ndarray,
-    bits: int,
-    cover: ndarray,
-    ranks: ndarray,
-    rank_count: int,
+    tables: Tables,
     starts: ndarray,
     ends: ndarray,
     groups: int,
@@ -133,7 +136,7 @@ def merge_runs(
     source: ndarray,
     target: ndarray,
 ) -> None:
-    order = (text, bits, 63 // bits, cover, ranks, rank_count > 0)
+    order = order_of(tables)
     done, stop = first * MERGE_TILE, min(last * MERGE_TILE, ends[groups - 1])
     group, high = 0, groups - 1
     while group < high:
@@ -158,18 +161,10 @@ def merge_runs(
 
 @routine
 def name_sample(
-    first: int,
-    last: int,
-    text: ndarray,
-    bits: int,
-    cover: ndarray,
-    ranks: ndarray,
-    rank_count: int,
-    positions: ndarray,
-    indices: ndarray,
-    heads: ndarray,
+    first: int, last: int, tables: Tables, positions: ndarray, indices: ndarray, heads: ndarray
 ) -> None:
-    order = (text, bits, 63 // bits, cover, ranks, rank_count > 0)
+    order = order_of(tables)
+    text, bits, cover = tables[:3]
     for item in range(first, last):
         position = positions[item]
         indices[item] = sample_index(cover, position)
