@@ -34,7 +34,7 @@ extern "C" __global__ __launch_bounds__(256) void route(const void* data, u64 co
     u32 owner = own;
     if (base + lane < run_count) {
       run = tile.run(base + lane);
-      owner = last_at_most(bounds, owners, shard_of(run.minimizer, bounds[owners]));
+      owner = last_at_most(bounds, owners, shard_of(tile.minimizer(run), bounds[owners]));
     }
     const u32 alike = __match_any_sync(ALL_LANES, owner);
     const int leader = __ffs(alike) - 1;
@@ -55,7 +55,7 @@ extern "C" __global__ __launch_bounds__(256) void route(const void* data, u64 co
 
 struct ReceivedRun {
   int length;
-  u64* shard;
+  u64 place;
   u32 digests[RUN_SMERS];
 
   // A run that is not this range's is counted in `strays`: it must become an error, not a miss.
@@ -64,8 +64,8 @@ struct ReceivedRun {
 #pragma unroll
     for (int w = 0; w < RUN_WORDS; w++) words[w] = packed[w];
     length = words[RUN_WORDS - 1] >> 27;
-    shard = range.find(minimizer_of((u64)words[1] << 32 | words[0]));
-    if (!shard) atomicAdd(strays, 1);
+    place = range.place(minimizer_of((u64)words[1] << 32 | words[0]));
+    if (place >= range.count) atomicAdd(strays, 1);
     const Strands<RUN_SMERS, S> strands([&](int word) { return words[word]; });
 #pragma unroll
     for (int j = 0; j < RUN_SMERS; j++) digests[j] = digest_of(strands.mer(j));
@@ -76,22 +76,23 @@ extern "C" __global__ __launch_bounds__(256) void insert_runs(const u32* runs, u
                                                               u64* words, u64 total, u64 first,
                                                               u64 owned, u32* strays) {
   __shared__ ShardWriter writers[8];
-  u64* target = nullptr;
+  const Range range = {words, total, first, owned};
+  u64 place = owned;
   Shard bits = {};
   if (thread_index() < count) {
-    const ReceivedRun run(runs + thread_index() * RUN_WORDS, {words, total, first, owned}, strays);
-    target = run.shard;
+    const ReceivedRun run(runs + thread_index() * RUN_WORDS, range, strays);
+    place = run.place;
     bits = bits_of_run(run.digests, run.length);
   }
-  writers[threadIdx.x / 32].write(target, bits);
+  writers[threadIdx.x / 32].write(range, place, bits);
 }
 
 extern "C" __global__ void probe_runs(const u32* runs, u64 count, u64* words, u64 total, u64 first,
                                       u64 owned, u32* strays, Reply* replies) {
   if (thread_index() >= count) return;
   const ReceivedRun run(runs + thread_index() * RUN_WORDS, {words, total, first, owned}, strays);
-  if (!run.shard) return;
-  const Shard shard = load_shard(run.shard);
+  if (run.place >= owned) return;
+  const Shard shard = load_shard(words + 4 * run.place);
   replies[thread_index()] =
       find_hits(shard, run.digests, run.length) | (shard.is_sparse() ? SPARSE_FLAG : 0);
 }

@@ -3,62 +3,93 @@
 
 using namespace sbf;
 
-#ifndef SBF_PREFETCH
-#define SBF_PREFETCH 1
-#endif
+// The turns of 32 runs whose minimizers are taken before the digests overwrite them: enough for an
+// eighth more runs than usual, as far as registers allow. Any later run finds its minimizer again.
+constexpr int USUAL_TURNS = (72 + MMERS) / (MMERS + 1);
+constexpr int EARLY_TURNS = USUAL_TURNS < 6 ? USUAL_TURNS : 6;
 
-// Start every run's shard on its way to L2, to arrive while the s-mers are hashed.
-__device__ inline void prefetch_shards(const Tile& tile, int run_count, const Range& range) {
-#if defined(__CUDA_ARCH__) && SBF_PREFETCH
-  for (int index = lane_index(); index < run_count; index += 32)
-    if (const u64* shard = range.find(tile.run(index).minimizer))
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(shard));
-#endif
+// A run with its shard on the way. Its length is 0 if there is no run, or it is another range's.
+struct Lookup {
+  Run run;
+  Shard shard;
+};
+
+template <bool EARLY>
+__device__ inline Lookup fetch(const Tile& tile, int index, int run_count, const Range& range) {
+  Lookup lookup = {};
+  if (index < run_count) {
+    const Run run = tile.run(index);
+    const u64 place = range.place(EARLY ? tile.minimizer(run) : tile.minimizer_again(run));
+    if (place < range.count) lookup = {run, load_shard(range.words + 4 * place)};
+  }
+  return lookup;
 }
 
-// Leaves the answers in `tile.found`. Runs that belong to another range stay misses.
+template <bool WITH_EVIDENCE>
+__device__ inline void answer(Tile& tile, const Lookup& lookup) {
+  const int position = lookup.run.position;
+  const u32 hits = find_hits(lookup.shard, tile.digests + position, lookup.run.length);
+  if (!hits) return;
+  mark(tile.found.hits, position, hits);
+  if (WITH_EVIDENCE && lookup.shard.is_sparse()) mark(tile.found.sparse, position, hits);
+}
+
+// Leaves the answers in `tile.found`. Runs that belong to another range stay misses. The s-mers are
+// hashed while the shards are on their way.
 template <bool WITH_EVIDENCE>
 __device__ inline Tile::Windows look_up(Tile& tile, const Symbols& symbols, const Range& range) {
-  tile.found.hits[lane_index()] = tile.found.sparse[lane_index()] = 0;
+  const int lane = lane_index();
+  tile.found.hits[lane] = tile.found.sparse[lane] = 0;
   const Tile::Windows windows = tile.find_runs(symbols, nullptr);
-  prefetch_shards(tile, windows.run_count, range);
+  const int count = windows.run_count;
+  Lookup early[EARLY_TURNS];
+#pragma unroll
+  for (int turn = 0; turn < EARLY_TURNS; turn++)
+    early[turn] = fetch<true>(tile, 32 * turn + lane, count, range);
   tile.hash_smers();
-  for (int index = lane_index(); index < windows.run_count; index += 32) {
-    const Run run = tile.run(index);
-    const u64* words = range.find(run.minimizer);
-    if (!words) continue;
-    const Shard shard = load_shard(words);
-    const u32 hits = find_hits(shard, tile.digests + run.position, run.length);
-    if (!hits) continue;
-    mark(tile.found.hits, run.position, hits);
-    if (WITH_EVIDENCE && shard.is_sparse()) mark(tile.found.sparse, run.position, hits);
+#pragma unroll
+  for (int turn = 0; turn < EARLY_TURNS; turn++) {
+    if (32 * turn >= count) break;
+    answer<WITH_EVIDENCE>(tile, early[turn]);
   }
+  for (int base = 32 * EARLY_TURNS; base < count; base += 32)
+    answer<WITH_EVIDENCE>(tile, fetch<false>(tile, base + lane, count, range));
   __syncwarp();
   return windows;
 }
 
-// Adds the number of valid windows, whichever range they belong to, to `inserted`.
+// Adds the number of valid windows, whichever range they belong to, to one of the `counters`.
+// With a single counter, its memory partition would hold up the shards' updates.
 extern "C" __global__ __launch_bounds__(256) void insert(const void* data, u64 count, u32 packed,
                                                          u64* words, u64 total, u64 first,
                                                          u64 owned, const u32* skipped,
-                                                         u64* inserted) {
+                                                         u64* counters, u32 counter_count) {
   if (Tile::first_window() >= count) return;
   Tile& tile = Tile::of_this_warp();
+  const int lane = lane_index();
   const Range range = {words, total, first, owned};
   const Tile::Windows windows = tile.find_runs({data, count, packed != 0}, skipped);
+  Key early[EARLY_TURNS] = {};
+#pragma unroll
+  for (int turn = 0; turn < EARLY_TURNS; turn++)
+    if (32 * turn + lane < windows.run_count)
+      early[turn] = tile.minimizer(tile.run(32 * turn + lane));
   tile.hash_smers();
   for (int base = 0; base < windows.run_count; base += 32) {
-    u64* target = nullptr;
+    u64 place = owned;
     Shard bits = {};
-    if (base + lane_index() < windows.run_count) {
-      const Run run = tile.run(base + lane_index());
-      target = range.find(run.minimizer);
+    if (base + lane < windows.run_count) {
+      const Run run = tile.run(base + lane);
+      place = range.place(base < 32 * EARLY_TURNS ? early[0] : tile.minimizer_again(run));
       bits = bits_of_run(tile.digests + run.position, run.length);
     }
-    tile.writer.write(target, bits);
+    tile.writer.write(range, place, bits);
+#pragma unroll
+    for (int turn = 1; turn < EARLY_TURNS; turn++) early[turn - 1] = early[turn];
   }
   const u32 valid = __reduce_add_sync(ALL_LANES, __popc(windows.valid));
-  if (lane_index() == 0) atomicAdd(inserted, (u64)valid);
+  const u32 scattered = (u32)(thread_index() / 32) * 0x9E3779B1u;
+  if (lane == 0) atomicAdd(counters + __umulhi(scattered, counter_count), (u64)valid);
 }
 
 // One byte per window: `flags` has count - K + 1 of them.

@@ -19,16 +19,12 @@ struct Range {
   u64* words;
   u64 total, first, count;
 
-  // Null for a shard of another range.
-  __device__ u64* find(Key minimizer) const {
-    const u64 offset = shard_of(minimizer, total) - first;
-    return offset < count ? words + 4 * offset : nullptr;
-  }
+  // A shard's place in this range. It is `count` or more for a shard of another range.
+  __device__ u64 place(Key minimizer) const { return shard_of(minimizer, total) - first; }
 };
 
 struct Run {
   int position, length;
-  Key minimizer;
 };
 
 // Bit i: the run's k-mer i is in the shard. All RUN_SMERS digests are read, whatever the length.
@@ -54,18 +50,19 @@ __device__ inline Shard bits_of_run(const u32* digests, int length) {
 // Sets each lane's bits in its shard. Four lanes write one shard, which makes it one memory access.
 struct ShardWriter {
   u64 words[4][36];
-  u64* targets[32];
+  u64 places[32];  // not pointers: those would lose their address space, and need slower atomics
 
-  __device__ void write(u64* target, const Shard& bits) {
+  __device__ void write(const Range& range, u64 place, const Shard& bits) {
     const int lane = lane_index();
-    targets[lane] = target;
+    places[lane] = place;
 #pragma unroll
     for (int w = 0; w < 4; w++) words[w][lane] = bits.words[w];
     __syncwarp();
 #pragma unroll
     for (int turn = 0; turn < 4; turn++) {
       const int source = 8 * turn + lane / 4;
-      if (targets[source]) atomicOr(targets[source] + lane % 4, words[lane % 4][source]);
+      if (places[source] < range.count)
+        atomicOr(range.words + 4 * places[source] + lane % 4, words[lane % 4][source]);
     }
     __syncwarp();
   }
@@ -75,7 +72,11 @@ struct alignas(16) Tile {
   // An odd stride keeps the lanes on different banks and the digests contiguous.
   static constexpr int DIGEST_STRIDE = SMERS <= 33 ? 33 : 35;
 
-  Key keys[32][33];  // [window % 32][window / 32]
+  // Shared memory limits how many warps run, so the digests take the place of the keys.
+  union {
+    Key keys[32][33];  // [window % 32][window / 32]
+    u32 digests[32 * DIGEST_STRIDE + LONGEST_RUN];
+  };
   union {
     ShardWriter writer;
     struct {
@@ -83,7 +84,6 @@ struct alignas(16) Tile {
     } found;
   };
   Text text;
-  u32 digests[32 * DIGEST_STRIDE + LONGEST_RUN];
   u32 run_ends[33];
   u16 run_starts[TILE];
 
@@ -108,7 +108,9 @@ struct alignas(16) Tile {
     return {(u32)valid, last, list_runs(valid, last)};
   }
 
+  // This ends the use of `minimizer`.
   __device__ void hash_smers() {
+    __syncwarp();
     const int first = DIGEST_STRIDE * lane_index();
     const Strands<DIGEST_STRIDE, S> strands([&](int word) { return text.word_at(first, word); });
 #pragma unroll
@@ -119,7 +121,13 @@ struct alignas(16) Tile {
   __device__ Run run(int index) const {
     const int position = run_starts[index], word = position / 32;
     const int length = __ffs(__funnelshift_r(run_ends[word], run_ends[word + 1], position));
-    return {position, length, keys[position % 32][word]};
+    return {position, length};
+  }
+
+  __device__ Key minimizer(Run run) const { return keys[run.position % 32][run.position / 32]; }
+
+  __device__ Key minimizer_again(Run run) const {
+    return minimizer_of((u64)text.word_at(run.position, 1) << 32 | text.word_at(run.position, 0));
   }
 
  private:

@@ -52,8 +52,9 @@ __device__ inline u32 digest_of(u64 smer) {
   const u32 digest = fold((smer * 0xD6E8FEB86659FD93ULL + 0xBB67AE8584CAA73BULL) >> 32);
   return ROUNDS == 1 ? digest & SIX_BITS_EACH : digest;
 }
+// A dot product picks the byte, because the shift and logic unit is the busy one.
 __device__ inline u32 bit_in_word(u32 digest, int word) {
-  return __byte_perm(ROUNDS == 1 ? digest : digest & SIX_BITS_EACH, 0, 0x4440 + word);
+  return __dp4a(ROUNDS == 1 ? digest : digest & SIX_BITS_EACH, 1u << 8 * word, 0u);
 }
 
 struct Shard {
@@ -82,12 +83,10 @@ struct Shard {
   }
 };
 
-#ifndef SBF_LOAD
-#define SBF_LOAD __ldg
-#endif
+// Through L1, where the two halves become one request.
 __device__ inline Shard load_shard(const u64* words) {
-  const ulonglong2 low = SBF_LOAD((const ulonglong2*)words);
-  const ulonglong2 high = SBF_LOAD((const ulonglong2*)words + 1);
+  const ulonglong2 low = __ldg((const ulonglong2*)words);
+  const ulonglong2 high = __ldg((const ulonglong2*)words + 1);
   return {{low.x, low.y, high.x, high.y}};
 }
 

@@ -156,7 +156,10 @@ struct Strands {
 
   __device__ Mer<LENGTH> mer(int index) const {
     if (!CANONICAL) return cut(forward, index);
-    return min(cut(forward, index), cut(reverse, 16 * WORDS - LENGTH - index));
+    const Mer<LENGTH> own = cut(forward, index), other = cut(reverse, 16 * WORDS - LENGTH - index);
+    if (LENGTH <= 16 || LENGTH == 32) return min(own, other);
+    // Integers below 2^62 have the same order as doubles, which an idle unit compares at once.
+    return __longlong_as_double(own) < __longlong_as_double(other) ? own : other;
   }
 
  private:

@@ -23,6 +23,7 @@ from sbf_dask.errors import UsageError
 from sbf_dask.fastx.chunk import Records
 
 DEFAULT_THREADS = 64
+_COUNTERS = 4096
 _CURSOR_STRIPES = 256
 
 
@@ -63,9 +64,10 @@ class GpuKernels:
         program.launch(*launch, shared_bytes=self._shared_bytes)
 
     def insert(self, shards: ShardRange, symbols: Symbols, skipped: Array | None) -> Array:
-        inserted = cupy.zeros((), np.uint64)
-        self._on_tiles(self._filter, "insert", symbols, *_range(shards), skipped, inserted)
-        return inserted
+        counters = cupy.zeros(_COUNTERS, np.uint64)
+        arguments = (*_range(shards), skipped, counters, _COUNTERS)
+        self._on_tiles(self._filter, "insert", symbols, *arguments)
+        return counters.sum()
 
     def contains(self, shards: ShardRange, symbols: Symbols, flags: Array) -> None:
         self._on_tiles(self._filter, "contains", symbols, *_range(shards), flags)
