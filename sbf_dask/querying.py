@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -58,7 +58,7 @@ class FastxQuery:
             return report_batch(rows, self.call.matched(rows.counts), schema)
 
         with closing(self._rows(with_ids)) as all_rows:
-            yield from map_ahead(convert, all_rows, ahead=4)
+            yield from map_ahead(convert, all_rows, ahead=core_count())
 
     def write(self, outputs: AtomicOutputs, target: Target) -> QuerySummary:
         schema, total = self.schema(), QuerySummary()
@@ -68,7 +68,7 @@ class FastxQuery:
                 matched = self.call.matched(rows.counts)
                 return rows.summary(matched), writer.encode(report_batch(rows, matched, schema))
 
-            for summary, encoded in map_ahead(convert, all_rows, ahead=max(core_count() // 2, 2)):
+            for summary, encoded in map_ahead(convert, all_rows, ahead=max(core_count(), 2)):
                 writer.write(encoded)
                 total += summary
         return total
@@ -85,4 +85,6 @@ class FastxQuery:
 
     def _results(self, job: Job) -> Generator[tuple[int, Any], None, None]:
         cutting = self.runner.cutting(self.config.k, self.config.alphabet.symbol_width)
+        if job is detail:  # its results are Python objects, several times the size of the text
+            cutting = replace(cutting, chunk_bytes=cutting.stream_chunk_bytes)
         return results(in_input_order(self.runner.map(job, self.inputs, cutting, self.progress)))

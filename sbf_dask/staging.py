@@ -11,8 +11,9 @@ MIN_CHUNK_BYTES = 1 << 10
 
 _BYTES_PER_INPUT_BYTE = 6  # text, letters, line and record tables, bit planes, packed runs
 _CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very short records
-_CHUNK_BYTES = {"gpu": 128 << 20, "cpu": 16 << 20}
+_CHUNK_BYTES = {"gpu": 512 << 20, "cpu": 16 << 20}
 _LEAST_DEFAULT_CHUNK_BYTES = 2 << 20
+_WHOLE_RECORD_CHUNK_BYTES = 128 << 20  # screening and locating bring much of these to the host
 _STREAM_CHUNK_BYTES = 32 << 20  # these wait in host memory
 
 
@@ -22,6 +23,7 @@ class Staging:
 
     chunk_size: int | None = None
     cap_bytes: int | None = None
+    largest_default: int = MAX_CHUNK_BYTES  # lowered where memory is short
 
     def __post_init__(self) -> None:
         if self.chunk_size is not None:
@@ -30,10 +32,13 @@ class Staging:
             whole_number("staging_bytes", self.cap_bytes, 1 << 20, 1 << 62)
 
     def chunk_bytes(self, backend: str) -> int:
-        size = min(self.chunk_size or _CHUNK_BYTES[backend], MAX_CHUNK_BYTES)
+        size = min(self.chunk_size or _CHUNK_BYTES[backend], self.largest_default)
         if self.cap_bytes is None:
             return size
         return min(size, self.cap_bytes // (LANES * _CAPPED_BYTES_PER_INPUT_BYTE))
+
+    def whole_record_chunk_bytes(self, backend: str) -> int:
+        return min(self.chunk_bytes(backend), self.chunk_size or _WHOLE_RECORD_CHUNK_BYTES)
 
     def stream_chunk_bytes(self, backend: str) -> int:
         return min(self.chunk_bytes(backend), self.chunk_size or _STREAM_CHUNK_BYTES)
@@ -43,7 +48,7 @@ class Staging:
         yield self
         size = self.chunk_bytes(backend)
         while self == Staging() and (size := size // 2) >= _LEAST_DEFAULT_CHUNK_BYTES:
-            yield Staging(size)
+            yield Staging(largest_default=size)
 
     def reserve_bytes(self, backend: str) -> int:
         """What a filter must leave free."""

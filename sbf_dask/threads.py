@@ -35,7 +35,7 @@ def map_ahead(
     try:
         for item in items:
             pending.append(_pool().submit(function, item))
-            if len(pending) >= ahead:
+            while pending and (len(pending) >= ahead or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

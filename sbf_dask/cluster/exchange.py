@@ -70,6 +70,7 @@ class RoutedTable(Table):
         super().__init__(backend, config, layout.bounds[-1], layout.held(self._index))
         self.duty = layout.duty(self._index)
         self.traffic = Traffic()
+        self.mailbox_bytes = 0
         self._worker = worker
         self._key = key
         self._layout = layout
@@ -157,13 +158,15 @@ class RoutedTable(Table):
         size = count * (4 * self._format.words + self._format.reply_dtype.itemsize)
         if self.backend.name == "cpu":
             return _Mailbox(np.empty(size, np.uint8), None)
+        roomy = max(size + size // 4, 4 << 20)
         with self._lock:
             for slot, mailbox in enumerate(self._idle_mailboxes):
                 if len(mailbox.buffer) >= size:
                     return self._idle_mailboxes.pop(slot)
+            self.mailbox_bytes += roomy
         from sbf_dask.backends.gpu.sharing import shareable
 
-        return _Mailbox(*shareable(max(size + size // 2, 4 << 20)))
+        return _Mailbox(*shareable(roomy))
 
     def _call(self, owner: int, request: Request) -> Future[Any]:
         async def call() -> Any:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, product
 
 from sbf_dask.config import SHARD_BYTES
 from sbf_dask.errors import ResourceError, size_text
@@ -70,11 +70,11 @@ def plan_layout(
         for member in members
     ]
     backend = common_backend(members)
-    for choice in staging.choices(backend):
+    ways = {"auto": (True, False), "replicated": (True,), "sharded": (False,)}[placement]
+    for replicated, choice in product(ways, staging.choices(backend)):
         reserve = choice.reserve_bytes(backend)
         room = [max(free - reserve, 0) // SHARD_BYTES for free in available]
-        replicated = placement != "sharded" and min(room) >= shards
-        if replicated or (placement != "replicated" and sum(room) >= shards):
+        if (min(room) if replicated else sum(room)) >= shards:
             return Layout(tuple(members), _bounds(shards, room), replicated, choice)
     each = ", ".join(f"{m.name}: {size_text(n)}" for m, n in zip(members, available, strict=True))
     raise ResourceError(

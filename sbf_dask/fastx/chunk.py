@@ -1,13 +1,14 @@
 """A chunk of FASTA or FASTQ that can be parsed alone, and what parsing gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.fastx.text import Text
+from sbf_dask.fastx.text import Reader, Text
 
 Format = Literal["fasta", "fastq"]
 
@@ -41,12 +42,18 @@ class Chunk:
     def size(self) -> int:
         return len(self.prefix) + self.text.size
 
-    def read_into(self, buffer: np.ndarray, offset: int) -> None:
-        """Fill `buffer` from `offset` of the prefix and the text."""
+    @contextmanager
+    def reader(self) -> Iterator[Reader]:
+        """Reads the prefix and the text as one."""
         prefix = self.prefix
-        head = np.frombuffer(prefix[offset : offset + len(buffer)], np.uint8)
-        buffer[: len(head)] = head
-        self.text.read_into(buffer[len(head) :], max(offset - len(prefix), 0))
+
+        def read(buffer: np.ndarray, offset: int) -> None:
+            head = np.frombuffer(prefix[offset : offset + len(buffer)], np.uint8)
+            buffer[: len(head)] = head
+            read_text(buffer[len(head) :], max(offset - len(prefix), 0))
+
+        with self.text.reader() as read_text:
+            yield read
 
     def read(self) -> np.ndarray:
         """The prefix and the text in host memory, which may be shared: do not write to it."""

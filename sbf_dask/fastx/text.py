@@ -5,6 +5,8 @@ import os
 import struct
 from abc import ABC, abstractmethod
 from array import array
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,8 @@ from sbf_dask.errors import InputError, reading
 from sbf_dask.threads import parallel_map
 
 PIECE_BYTES = 8 << 20  # what one thread reads at a time
+
+Reader = Callable[[np.ndarray, int], None]  # fills a buffer from an offset; any thread may call it
 
 # The fixed start of a BGZF block, then the block's size less one.
 _BGZF_HEADER = struct.Struct("<4s6x6sH")
@@ -45,13 +49,24 @@ class StoredFile:
             raise self._changed()
         return file
 
+    @contextmanager
+    def reader(self, start: int = 0) -> Iterator[Reader]:
+        """Its offsets count from `start`."""
+
+        def read(buffer: np.ndarray, offset: int) -> None:
+            with reading(self.name):
+                while len(buffer):
+                    size = os.preadv(file.fileno(), [buffer.data], start + offset)
+                    if not size:
+                        raise self._changed()
+                    buffer, offset = buffer[size:], offset + size
+
+        with self.open() as file:
+            yield read
+
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
-        with self.open() as file, reading(self.name):
-            while len(buffer):
-                size = os.preadv(file.fileno(), [buffer.data], offset)
-                if not size:
-                    raise self._changed()
-                buffer, offset = buffer[size:], offset + size
+        with self.reader() as read:
+            read(buffer, offset)
 
     def _changed(self) -> InputError:
         return InputError(f"{self.name}: the file changed while it was in use; run the job again")
@@ -63,18 +78,16 @@ class Text(ABC):
     def size(self) -> int: ...
 
     @abstractmethod
-    def read_into(self, buffer: np.ndarray, offset: int) -> None:
-        """Fill the whole of `buffer`, on the calling thread."""
+    def reader(self) -> AbstractContextManager[Reader]: ...
 
     @abstractmethod
     def slice(self, start: int, stop: int) -> "Text": ...
 
     def read(self) -> np.ndarray:
         whole = np.empty(self.size, np.uint8)
-        parallel_map(
-            lambda at: self.read_into(whole[at : at + PIECE_BYTES], at),
-            range(0, self.size, PIECE_BYTES),
-        )
+        starts = range(0, self.size, PIECE_BYTES)
+        with self.reader() as read:
+            parallel_map(lambda at: read(whole[at : at + PIECE_BYTES], at), starts)
         return whole
 
 
@@ -86,8 +99,8 @@ class MemoryText(Text):
     def size(self) -> int:
         return len(self.data)
 
-    def read_into(self, buffer: np.ndarray, offset: int) -> None:
-        buffer[:] = self.data[offset : offset + len(buffer)]
+    def reader(self) -> AbstractContextManager[Reader]:
+        return nullcontext(lambda buffer, at: np.copyto(buffer, self.data[at : at + len(buffer)]))
 
     def slice(self, start: int, stop: int) -> Text:
         return MemoryText(self.data[start:stop])
@@ -106,8 +119,8 @@ class FileText(Text):
     def size(self) -> int:
         return self.stop - self.start
 
-    def read_into(self, buffer: np.ndarray, offset: int) -> None:
-        self.file.read_into(buffer, self.start + offset)
+    def reader(self) -> AbstractContextManager[Reader]:
+        return self.file.reader(self.start)
 
     def slice(self, start: int, stop: int) -> Text:
         return FileText(self.file, self.start + start, self.start + stop)
@@ -153,7 +166,10 @@ class BgzfText(Text):
     def size(self) -> int:
         return self.stop - self.start
 
-    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+    def reader(self) -> AbstractContextManager[Reader]:
+        return nullcontext(self._inflate)
+
+    def _inflate(self, buffer: np.ndarray, offset: int) -> None:
         part = self.slice(offset, offset + len(buffer))
         stored, plain = (part.stored - part.stored[0]).tolist(), (part.plain - part.start).tolist()
         blocks = np.empty(stored[-1], np.uint8)

@@ -1,5 +1,8 @@
 """What the chunker sees of an input, whether it can be read anywhere or only front to back."""
 
+import weakref
+from collections import deque
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +11,7 @@ from sbf_dask.fastx.streams import Stream
 from sbf_dask.fastx.text import MemoryText, Text
 
 _SLACK_BYTES = 1 << 16
+_SPARE_BUFFERS = 4
 
 
 class Window(Protocol):
@@ -23,6 +27,10 @@ class Window(Protocol):
         """About how much of the stored file has been taken."""
 
 
+def _read(text: Text, start: int, stop: int) -> np.ndarray:
+    return text.slice(min(start, text.size), min(stop, text.size)).read()
+
+
 class TextWindow:
     """Reads only what is looked at, and leaves each chunk for its task to read."""
 
@@ -30,10 +38,14 @@ class TextWindow:
         self._text = text
         self._stored_size = stored_size
         self._taken = 0
+        # The chunker looks several times at both ends of a chunk.
+        self._near = lru_cache(4)(lambda first: _read(text, first, first + 2 * _SLACK_BYTES))
 
     def view(self, start: int, stop: int) -> np.ndarray:
-        size = self._text.size
-        return self._text.slice(min(start, size), min(stop, size)).read()
+        if stop - start > _SLACK_BYTES:
+            return _read(self._text, start, stop)
+        first = start - start % _SLACK_BYTES
+        return self._near(first)[start - first : stop - first]
 
     def take(self, start: int, stop: int) -> Text:
         self._taken = min(stop, self._text.size)
@@ -52,11 +64,12 @@ class StreamWindow:
         self._first = 0  # the offset of the buffer's start
         self._filled = 0
         self._ended = False
+        self._spare: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
 
     def view(self, start: int, stop: int) -> np.ndarray:
         needed = stop - self._first
         if needed > len(self._buffer) and not self._ended:
-            grown = np.empty(needed + needed // 4 + _SLACK_BYTES, np.uint8)
+            grown = self._lend(needed + needed // 4 + _SLACK_BYTES)
             grown[: self._filled] = self._buffer[: self._filled]
             self._buffer = grown
         while self._filled < needed and not self._ended:
@@ -75,3 +88,12 @@ class StreamWindow:
 
     def stored_position(self) -> int:
         return self._stream.stored_position()
+
+    def _lend(self, size: int) -> np.ndarray:
+        """Memory that comes back once no chunk uses it: fresh pages cost more than filling them."""
+        memory = self._spare.pop() if self._spare else None
+        if memory is None or len(memory) < size:
+            memory = np.empty(size + size // 8, np.uint8)
+        lent = np.frombuffer(memory.data, np.uint8, size)  # its views keep it alive
+        weakref.finalize(lent, self._spare.append, memory).atexit = False
+        return lent

@@ -35,9 +35,9 @@ class Runner(ABC):
 
     def cutting(self, k: int | None = None, symbol_width: int = 1) -> Cutting:
         """With no `k`, every record stays whole."""
-        chunk_bytes = self.staging.chunk_bytes(self.backend_name)
-        stream_chunk_bytes = self.staging.stream_chunk_bytes(self.backend_name)
-        return Cutting(chunk_bytes, stream_chunk_bytes, k, symbol_width)
+        staging, name = self.staging, self.backend_name
+        chunk_bytes = staging.chunk_bytes(name) if k else staging.whole_record_chunk_bytes(name)
+        return Cutting(chunk_bytes, staging.stream_chunk_bytes(name), k, symbol_width)
 
     def map(
         self,

@@ -72,13 +72,15 @@ class _Parquet:
 
         self._name = name
         self._batches: list[pa.RecordBatch] = []
-        integers = [field.name for field in schema if pa.types.is_integer(field.type)]
+        # Each write to a Python file waits for the GIL, and Parquet makes two for each small page.
+        self._buffer = pa.output_stream(file, compression=None, buffer_size=8 << 20)
+        # One thread encodes, and plain values take it half the time of deltas or dictionaries.
         self._writer = pq.ParquetWriter(
-            file,
+            self._buffer,
             schema,
             use_dictionary=["file"],
-            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
             write_statistics=["record"],
+            write_batch_size=1 << 15,
         )
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -96,10 +98,8 @@ class _Parquet:
                 self._writer.write_table(pa.Table.from_batches(batches))
 
     def close(self) -> None:
-        try:
+        with self._buffer, self._writer:
             self._flush()
-        finally:
-            self._writer.close()
 
 
 @contextmanager

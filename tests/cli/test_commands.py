@@ -142,4 +142,5 @@ def test_a_terminal_shows_a_progress_bar(folder):
             while data := os.read(ours, 4096):
                 shown += data
     os.close(ours)
-    assert b"Querying" in shown and b"24.9/24.9 kB" in shown
+    size = (folder / "reads.fq").stat().st_size / 1000
+    assert b"Querying" in shown and f"{size:.1f}/{size:.1f} kB".encode() in shown

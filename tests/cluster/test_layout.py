@@ -46,7 +46,9 @@ def test_workers_on_one_gpu_share_its_memory_and_obey_a_cap():
 
 def test_default_chunks_shrink_to_make_room_and_chosen_ones_do_not():
     members, shards = gpus(8 * GIB), 7 * GIB // 32
-    assert plan_layout(members, shards, "auto", Staging(), None).staging.chunk_size < 64 << 20
+    staging = plan_layout(members, shards, "auto", Staging(), None).staging
+    assert staging.chunk_bytes("gpu") < 64 << 20
+    assert plan_layout(gpus(8 * GIB, 8 * GIB), shards, "auto", Staging(), None).replicated
     with pytest.raises(ResourceError, match="staging"):
         plan_layout(members, shards, "auto", Staging(128 << 20), None)
 

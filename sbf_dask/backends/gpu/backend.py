@@ -15,9 +15,11 @@ from sbf_dask.backends.gpu.program import Program
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.fastx.text import PIECE_BYTES
 from sbf_dask.staging import LANES
 from sbf_dask.threads import parallel_map
+
+# Threads take turns at the GIL between calls, which limits the pieces a second, not their bytes.
+_PIECE_BYTES = 32 << 20
 
 
 def unpooled(size_bytes: int) -> Array:
@@ -38,8 +40,8 @@ class _Copier(threading.local):
 
     def get(self, device: int) -> tuple[np.ndarray, Any]:
         if self.buffer is None:
-            pinned = cupy.cuda.alloc_pinned_memory(PIECE_BYTES)
-            self.buffer = np.frombuffer(pinned, np.uint8, PIECE_BYTES)
+            pinned = cupy.cuda.alloc_pinned_memory(_PIECE_BYTES)
+            self.buffer = np.frombuffer(pinned, np.uint8, _PIECE_BYTES)
         if device not in self.streams:
             self.streams[device] = cupy.cuda.Stream(non_blocking=True)
         return self.buffer, self.streams[device]
@@ -104,7 +106,7 @@ class GpuBackend:
         return memory.view(np.uint64)
 
     def upload(self, array: np.ndarray) -> Array:
-        if array.nbytes <= PIECE_BYTES:
+        if array.nbytes <= _PIECE_BYTES:
             return cupy.asarray(array)
         return self._copy_into(cupy.empty(array.nbytes, np.uint8), array)
 
@@ -138,12 +140,12 @@ class GpuBackend:
         def one(offset: int) -> None:
             with cupy.cuda.Device(self.device):
                 buffer, stream = _copier.get(self.device)
-                piece = array[offset : offset + PIECE_BYTES]
+                piece = array[offset : offset + _PIECE_BYTES]
                 copy(piece, buffer[: len(piece)], stream, offset)
 
         # Kernels queued on this stream may still use the array, or its memory's last tenant.
         self.finish_lane()
-        parallel_map(one, range(0, len(array), PIECE_BYTES))
+        parallel_map(one, range(0, len(array), _PIECE_BYTES))
 
     def unite(self, words: Array, others: Array) -> None:
         self._shards.launch_each("unite", len(words), words, others, len(words))
@@ -156,7 +158,8 @@ class GpuBackend:
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
         if chunk.size:
             text = parser.byte_buffer(chunk.size)
-            self.fill(text, chunk.read_into)
+            with chunk.reader() as read:
+                self.fill(text, read)
             records = parser.parse_on_device(chunk, text, symbol_width, with_ids)
             if records is not None:
                 return records
