@@ -24,6 +24,7 @@ from sbf_dask.storage.filter_file import FilterFile
 
 _FOR_ONE_SAMPLE = ("matched", "matched2", "unmatched", "unmatched2", "report", "name")
 _FOR_A_SHEET = ("outdir", "keep", "compression")
+_UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up samples' names
 
 
 @click.command()
@@ -74,7 +75,7 @@ def screen(
     _check_mode(reads, samples, outputs)
     filter_paths = _filter_paths([filter_path, *more_filters])
     digests = {name: outputs[name] for name in ("summary", "html", "multiqc") if outputs[name]}
-    messages = Console(stderr=True, quiet=job.quiet)
+    messages = Console(stderr=True, quiet=job.quiet, width=_UNFOLDED_COLUMNS)
     if samples is None:
         request = ScreenRequest(
             SampleReads.of(reads[0], reads[1:] or None, interleaved),

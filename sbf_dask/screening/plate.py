@@ -21,7 +21,7 @@ from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.sheet import Sample, read_sheet
 from sbf_dask.screening.single import SampleReads
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary, json_text
-from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, remove_partial_files
 
 logger = logging.getLogger(__name__)
 
@@ -160,6 +160,8 @@ class SheetRequest:
                 if progress:
                     progress(sum(file.size for file in task.reads.as_input().files))
             else:
+                for target in (*task.targets, task.receipt):
+                    remove_partial_files(target)
                 tasks.append(task)
         done |= {result.name: result for result in self._screen(panel, tasks, progress)}
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fsencode
 from os.path import exists, expanduser
 from pathlib import Path
 
@@ -40,8 +40,13 @@ def read_sheet(path: str | PathLike[str]) -> list[Sample]:
         name = unicodedata.normalize("NFC", name)
         try:
             check_name(name, "sample")
+            fsencode(name + first + second)
         except UsageError as error:
             raise InputError(f"{place}: {error}") from None
+        except UnicodeEncodeError:
+            raise InputError(
+                f"{place}: this locale cannot spell its file names; set PYTHONUTF8=1"
+            ) from None
         if first in _NO_FILE:
             raise InputError(f"{place}: sample {name} has no file under fastq_1")
         reads = (_locate(first, sheet, place),)

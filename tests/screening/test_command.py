@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -25,6 +26,7 @@ from tests.screening.world import (
 )
 
 COMMAND = [sys.executable, "-c", "from sbf_dask.cli.main import main; main()", "screen"]
+EXAMPLE = Path(__file__).parents[2] / "examples/screen_reads.py"
 FIRSTS, SECONDS = pairs(100)
 
 
@@ -79,11 +81,28 @@ def test_with_no_output_it_only_summarises(folder):
 
 
 def test_a_bad_sample_shows_in_the_exit_status(folder):
-    (folder / "plate.csv").write_text("sample,fastq_1,fastq_2\nB,no.fq,\nA,s_R1.fq.gz,s_R2.fq.gz\n")
+    name = "long_name_" * 8
+    rows = f"sample,fastq_1,fastq_2\nB,no.fq,\n{name},s_R1.fq.gz,s_R2.fq.gz\n"
+    (folder / "plate.csv").write_text(rows)
     done = run("host.sbf --samples plate.csv --outdir out")
     assert done.returncode == 1
     assert b"1 of 2 samples failed (B)" in done.stderr and b"Traceback" not in done.stderr
-    assert content(folder / "out/A.unmatched_2.fastq.gz") == fastq(without_host(SECONDS))
+    assert name.encode() in done.stderr
+    assert content(folder / f"out/{name}.unmatched_2.fastq.gz") == fastq(without_host(SECONDS))
+
+
+def test_a_name_that_the_locale_cannot_spell_is_refused(folder):
+    (folder / "plate.csv").write_bytes("sample,fastq_1\nZoë,s_R1.fq.gz\n".encode())
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0"}
+    done = run("host.sbf --samples plate.csv --outdir out", env=ascii_only)
+    assert done.returncode == 1 and b"line 2: this locale cannot spell" in done.stderr
+
+
+def test_the_example_removes_the_host_pairs_and_no_other(folder):
+    subprocess.run([sys.executable, EXAMPLE, folder], check=True)
+    lines = content(folder / "saliva_R2.fq.gz").splitlines()
+    microbial = [title for title in lines[::4] if title.startswith(b"@microbe")]
+    assert microbial and content(folder / "clean_2.fq.gz").splitlines()[::4] == microbial
 
 
 @pytest.mark.parametrize(("others", "status"), [("", 0), ("--matched m.fq", 3)])

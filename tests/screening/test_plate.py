@@ -4,6 +4,7 @@ import os
 import pytest
 
 from sbf_dask import Call, UsageError, screen_samples
+from sbf_dask.storage.atomic import AtomicOutputs
 from tests.oracle import fasta, fastq
 from tests.screening.world import (
     GENOMES,
@@ -150,6 +151,14 @@ def test_an_interrupted_run_keeps_whole_samples_only_and_resumes(host, tmp_path)
     result = screen_samples(host, sheet, out)
     assert {sample.name for sample in result.samples if sample.skipped} == finished
     assert [content(path) for path in out.glob("*.matched.*")] == [fastq(with_host(SINGLES))] * 12
+
+
+def test_a_rerun_removes_what_a_killed_run_had_written(host, sheet, tmp_path):
+    (tmp_path / "out").mkdir()
+    left_behind = AtomicOutputs().path(tmp_path / "out/lanes.matched_1.fastq.gz")
+    assert os.path.exists(left_behind)
+    screen_samples(host, sheet, tmp_path / "out")
+    assert not os.path.exists(left_behind)
 
 
 def test_an_output_may_not_replace_another_samples_input(host, tmp_path):
