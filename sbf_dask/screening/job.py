@@ -1,5 +1,6 @@
 """What a screen does to each chunk: count, call, and encode the reads for their outputs."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -158,8 +159,8 @@ def _sums(
         matched = min(callers, 1)
         for row in (_LENGTH, _KMERS, _HITS):
             by_call[matched, row] += best[row, record]
-        hits, kmers = np.int64(best[_HITS, record]), np.int64(best[_KMERS, record])
-        histograms[matched, -(-hits * FRACTION_STEPS // max(kmers, 1))] += 1
+        hits, kmers = best[_HITS, record], best[_KMERS, record]
+        histograms[matched, math.ceil(hits * FRACTION_STEPS / max(kmers, 1))] += 1
     return by_filter, by_call, histograms
 
 
