@@ -19,6 +19,7 @@ from sbf_dask.threads import core_count, parallel_map
 THREADS_PER_BLOCK = 128
 BLOCKS_PER_MULTIPROCESSOR = 32
 MIN_CPU_SHARE = 1 << 12  # fewer items than this are not worth another thread
+PINNING_BUDGET_PER_CORE = 64 << 20  # twice the back end's pinned buffer
 
 Write = Callable[[np.ndarray, int], None]
 
@@ -95,6 +96,7 @@ class GpuDevice:
         self.xp = cupy
         self._backend = backend
         self._pool = cupy.cuda.MemoryPool()
+        self._limit = 0
         multiprocessors = cupy.cuda.Device().attributes["MultiProcessorCount"]
         self._max_blocks = BLOCKS_PER_MULTIPROCESSOR * multiprocessors
         self._programs: dict[str, Any] = {}
@@ -117,7 +119,7 @@ class GpuDevice:
     def upload(self, array: np.ndarray) -> Array:
         array = np.ascontiguousarray(array)
         copy = self.xp.empty(len(array), array.dtype)
-        if _worth_pinning(array.nbytes):
+        if self._worth_pinning(array.nbytes):
             data = array.view(np.uint8)
             self._backend.fill(
                 copy.view(np.uint8), lambda piece, at: np.copyto(piece, data[at : at + len(piece)])
@@ -131,7 +133,7 @@ class GpuDevice:
 
     def drain(self, positions: Array, dtype: np.dtype, write: Write) -> None:
         data = positions.astype(dtype).view(np.uint8)
-        if _worth_pinning(len(data)):
+        if self._worth_pinning(len(data)):
             self._backend.drain(data, write)
         else:
             write(data.get(), 0)
@@ -142,6 +144,7 @@ class GpuDevice:
     @contextmanager
     def working(self, limit: int = 0) -> Iterator[None]:
         """Allocate from a private pool, which never exceeds `limit` bytes if one is given."""
+        self._limit = limit
         self._pool.set_limit(size=limit)
         try:
             with self.xp.cuda.using_allocator(self._pool.malloc):
@@ -155,10 +158,10 @@ class GpuDevice:
         finally:
             self._pool.free_all_blocks()
 
-
-def _worth_pinning(size_bytes: int) -> bool:
-    """Parallel copies keep a pinned buffer for each core, and only a large budget has room."""
-    return 2 * size_bytes >= core_count() * PIECE_BYTES
+    def _worth_pinning(self, size_bytes: int) -> bool:
+        """Parallel copies keep a pinned buffer for each core, and only a large budget has room."""
+        has_room = not self._limit or self._limit >= core_count() * PINNING_BUDGET_PER_CORE
+        return has_room and size_bytes > PIECE_BYTES
 
 
 Device = CpuDevice | GpuDevice

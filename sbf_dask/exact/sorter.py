@@ -31,8 +31,9 @@ class SuffixSorter:
         self.length = len(letters)
         self.dtype = position_dtype(self.length)
 
-        slab_bytes = min(max(memory, FIXED_BYTES) // 256 * 64, MAX_SLAB_BYTES)
-        with device.working():
+        room = max(memory, FIXED_BYTES)  # too small a budget is refused below, with the minimum
+        slab_bytes = min(room // 256 * 64, MAX_SLAB_BYTES)
+        with device.working(room):
             codes = byte_codes(device, letters, slab_bytes)
         bits = max(int(codes[-1]).bit_length(), 1)
         # A bit for each position is set aside for choosing suffixes.

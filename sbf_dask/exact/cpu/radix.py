@@ -11,6 +11,9 @@ TOP_DIGIT_BITS = 16
 DIGIT_BITS = 12
 INSERTION_LIMIT = 32
 
+# keys, values, and a spare array for each
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 def sort_pairs(keys: np.ndarray, values: np.ndarray, threads: int) -> None:
     """Sort both arrays in place. One pass splits them into buckets, which threads then finish."""
@@ -27,10 +30,10 @@ def sort_pairs(keys: np.ndarray, values: np.ndarray, threads: int) -> None:
     edges = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
     counts[:] = np.cumsum(counts, axis=0) - counts + edges[:-1]
     arrays = (keys, values, np.empty_like(keys), np.empty_like(values))
-    parallel_map(lambda share: distribute(*arrays, *share, shift), shares)
+    parallel_map(lambda share: distribute(arrays, *share, shift), shares)
 
     parts = np.unique(np.searchsorted(edges, np.linspace(0, len(keys), 4 * threads + 1)))
-    parallel_map(lambda part: sort_buckets(*arrays, edges[part[0] : part[1] + 1]), pairwise(parts))
+    parallel_map(lambda part: sort_buckets(arrays, edges[part[0] : part[1] + 1]), pairwise(parts))
 
 
 @routine
@@ -41,17 +44,9 @@ def count_digits(keys: np.ndarray, first: int, last: int, counts: np.ndarray, sh
 
 
 @routine
-def distribute(
-    keys: np.ndarray,
-    values: np.ndarray,
-    spare_keys: np.ndarray,
-    spare_values: np.ndarray,
-    first: int,
-    last: int,
-    cursors: np.ndarray,
-    shift: int,
-) -> None:
+def distribute(arrays: Arrays, first: int, last: int, cursors: np.ndarray, shift: int) -> None:
     """Move pairs into the spare arrays, each to the cursor of its digit, which then advances."""
+    keys, values, spare_keys, spare_values = arrays
     mask = u64(len(cursors) - 1)
     for index in range(first, last):
         key = keys[u64(index)]
@@ -63,13 +58,7 @@ def distribute(
 
 
 @kernel
-def sort_buckets(
-    keys: np.ndarray,
-    values: np.ndarray,
-    spare_keys: np.ndarray,
-    spare_values: np.ndarray,
-    edges: np.ndarray,
-) -> None:
+def sort_buckets(arrays: Arrays, edges: np.ndarray) -> None:
     """Finish the buckets between `edges`, which wait in the spare arrays."""
     counters = np.empty(1 << DIGIT_BITS, np.int64)
     pending = [(0, 0)]
@@ -77,39 +66,33 @@ def sort_buckets(
         pending.append((edges[bucket], edges[bucket + 1]))
         while pending:
             first, last = pending.pop()
-            varying = bring_back(keys, values, spare_keys, spare_values, first, last)
+            varying = bring_back(arrays, first, last)
             if not varying:
                 continue
             bits = min(varying, DIGIT_BITS, bit_length(u64(last - first)) + 1)
             cursors = counters[: 1 << bits]
             cursors[:] = 0
-            count_digits(keys, first, last, cursors, varying - bits)
+            count_digits(arrays[0], first, last, cursors, varying - bits)
             start = first
             for digit in range(len(cursors)):
                 cursors[digit], start = start, start + cursors[digit]
-            distribute(keys, values, spare_keys, spare_values, first, last, cursors, varying - bits)
+            distribute(arrays, first, last, cursors, varying - bits)
             small_from = start = first
             for end in cursors:
                 if end - start > INSERTION_LIMIT:
-                    insert_back(keys, values, spare_keys, spare_values, small_from, start)
+                    insert_back(arrays, small_from, start)
                     pending.append((start, end))
                     small_from = end
                 start = end
-            insert_back(keys, values, spare_keys, spare_values, small_from, last)
+            insert_back(arrays, small_from, last)
 
 
 @routine
-def bring_back(
-    keys: np.ndarray,
-    values: np.ndarray,
-    spare_keys: np.ndarray,
-    spare_values: np.ndarray,
-    first: int,
-    last: int,
-) -> int:
+def bring_back(arrays: Arrays, first: int, last: int) -> int:
     """Copy a range out of the spare arrays. Returns how many low bits are still to be sorted."""
+    keys, values, spare_keys, spare_values = arrays
     if last - first <= INSERTION_LIMIT:
-        insert_back(keys, values, spare_keys, spare_values, first, last)
+        insert_back(arrays, first, last)
         return 0
     sample, differences = spare_keys[first], u64(0)
     for index in range(first, last):
@@ -121,15 +104,9 @@ def bring_back(
 
 
 @routine
-def insert_back(
-    keys: np.ndarray,
-    values: np.ndarray,
-    spare_keys: np.ndarray,
-    spare_values: np.ndarray,
-    first: int,
-    last: int,
-) -> None:
+def insert_back(arrays: Arrays, first: int, last: int) -> None:
     """Insertion sort out of the spare arrays: quick when no key is far from its place."""
+    keys, values, spare_keys, spare_values = arrays
     for index in range(first, last):
         key, place = spare_keys[u64(index)], index
         while place > first and keys[u64(place - 1)] > key:
