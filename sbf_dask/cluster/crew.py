@@ -6,6 +6,7 @@ here also watches the scheduler's list of workers and their heartbeats.
 
 import asyncio
 import itertools
+import math
 import os
 import time
 import uuid
@@ -15,12 +16,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-import dask
 from distributed import Client, KilledWorker
 
 import sbf_dask
 from sbf_dask.cluster import plugin
 from sbf_dask.cluster.layout import Member
+from sbf_dask.cluster.nodes import configured_seconds
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.errors import ResourceError, UsageError, WorkerLostError
 from sbf_dask.fastx.text import StoredFile
@@ -30,6 +31,9 @@ Value = TypeVar("Value")
 
 MAX_RECOVERIES = 5  # in a row, with no result in between
 
+STALL_DEADLINES = 20  # a worker whose heart beats but whose work stands still is lost after this
+
+_STRAGGLER_FACTOR = 10
 _WATCH_SECONDS = 0.5
 _LONGEST_WATCH_SECONDS = 2.0
 _REPLACEMENT_SECONDS = 15.0  # a nanny brings a worker back in a few
@@ -37,7 +41,7 @@ _REPLACEMENT_SECONDS = 15.0  # a nanny brings a worker back in a few
 
 def deadline_seconds() -> float:
     """A worker that sends no heartbeat for this long counts as lost."""
-    return float(dask.config.get("sbf-dask.deadline", 30))
+    return configured_seconds("deadline", 30)
 
 
 def new_key() -> str:
@@ -111,7 +115,7 @@ class Crew:
         self._watched = {at: (str(w["name"]), w["last_seen"], now) for at, w in workers.items()}
         self._check_versions()
         survey = method(Holdings.survey, self.backend)
-        self.members = self._finish([self._control(address, survey) for address in sorted(workers)])
+        self.members = self._finish({at: self._control(at, survey) for at in sorted(workers)})
 
     def _roll(self) -> dict[str, dict[str, Any]]:
         async def ask() -> Any:
@@ -135,7 +139,7 @@ class Crew:
             except ImportError:
                 return "none"
 
-        versions = self._finish([self._run(address, installed) for address in self._watched])
+        versions = self._finish({at: self._run(at, installed) for at in self._watched})
         for (name, *_), version in zip(self._watched.values(), versions, strict=True):
             if version != sbf_dask.__version__:
                 raise ResourceError(
@@ -146,10 +150,11 @@ class Crew:
     def each(self, function: Callable[..., Value], *arguments: Any) -> list[Value]:
         """Call a `Holdings` method on every member, off their task threads."""
         call = method(function, *arguments)
-        return self._finish([self._control(member.address, call) for member in self.members])
+        return self._finish({m.address: self._control(m.address, call) for m in self.members})
 
     def one(self, member: Member, function: Callable[..., Value], *arguments: Any) -> Value:
-        return self._finish([self._control(member.address, method(function, *arguments))])[0]
+        call = method(function, *arguments)
+        return self._finish({member.address: self._control(member.address, call)})[0]
 
     def check_folder(self, output: Target) -> None:
         """Refuse an output whose folder the workers do not share with us."""
@@ -162,7 +167,7 @@ class Crew:
         async def run() -> Any:
             return await _gather(self.client, self.client.compute(collection))
 
-        return self._finish([self._on_loop(run())])[0]
+        return self._finish({"anywhere": self._on_loop(run())})[0]
 
     def lease(self, key: str) -> list[Any]:
         """Members let go of `key` when these futures are dropped, or this client dies."""
@@ -175,12 +180,16 @@ class Crew:
         """Return once the members that are still there have let go of `key`."""
         call, alive = method(Holdings.release, key), self._roll()
         calls = {at: self._control(at, call) for at in self._watched if at in alive}
+        give_up = self.clock + STALL_DEADLINES * deadline_seconds()
         while calls:
             wait(calls.values(), _WATCH_SECONDS)
             lost = self._lost()
             for address, future in list(calls.items()):
-                if future.done() or address in lost:
-                    calls.pop(address).cancel()
+                if not (future.done() or address in lost):
+                    if self.clock < give_up:
+                        continue
+                    self.shun(address)
+                calls.pop(address).cancel()
 
     def submit(self, member: Member, call: Callable[..., Any], cargo: Any = None) -> Future[Any]:
         """Run a `method` as a task on one member. `cargo`, if any, is its last argument."""
@@ -226,14 +235,26 @@ class Crew:
                 lost[address] = f"worker {name} has been silent for {deadline_seconds():g} s"
         return lost
 
-    def _finish(self, futures: list[Future[Value]]) -> list[Value]:
+    def _finish(self, calls: dict[str, Future[Value]]) -> list[Value]:
+        """The results of calls on these addresses.
+
+        Saving or loading may take any time, so a call is only late by the measure of the others.
+        """
+        began, limit = self.clock, math.inf
         try:
-            while pending := [future for future in futures if not future.done()]:
-                self.wait(pending)
-            return [future.result() for future in futures]
+            while pending := {at: call for at, call in calls.items() if not call.done()}:
+                waited = self.clock - began
+                if limit == math.inf and 2 * len(pending) <= len(calls):
+                    limit = max(STALL_DEADLINES * deadline_seconds(), _STRAGGLER_FACTOR * waited)
+                if waited > limit:
+                    self.shun(address := min(pending))
+                    name = self._watched[address][0]
+                    raise WorkerLostError(f"worker {name} has not answered in {limit:.0f} s")
+                self.wait(list(pending.values()))
+            return [call.result() for call in calls.values()]
         finally:
-            for future in futures:
-                future.cancel()
+            for call in calls.values():
+                call.cancel()
 
     def _control(self, address: str, call: Callable[..., Any]) -> Future[Any]:
         return self._run(address, plugin.control, call)

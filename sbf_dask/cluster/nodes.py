@@ -2,10 +2,14 @@
 
 import logging
 import os
+from contextlib import suppress
 from typing import Any
 
 import dask
+from dask.utils import parse_timedelta
 from distributed import Scheduler, Worker
+
+from sbf_dask.errors import UsageError
 
 TASK_THREADS = 4
 
@@ -33,6 +37,20 @@ _LOGGERS = (
     *("asyncio", "bokeh", "dask_cuda", "dask_jobqueue", "tornado", "tornado.application"),
     *("distributed", "distributed.client", "distributed.gc"),
 )
+
+
+def configured_seconds(name: str, default: float) -> float:
+    """A time from the `sbf-dask` section of Dask's configuration."""
+    value = dask.config.get(f"sbf-dask.{name}", default)
+    with suppress(ValueError, KeyError, TypeError):
+        if (seconds := parse_timedelta(value)) > 0:
+            return float(seconds)
+    raise UsageError(f'sbf-dask.{name} must be a time like "90s" or "5m", found {value!r}')
+
+
+def inherited_settings() -> str:
+    """The value of DASK_INTERNAL_INHERIT_CONFIG that gives another process our settings."""
+    return dask.config.serialize(DASK_SETTINGS)
 
 
 def silence_dask() -> None:

@@ -19,8 +19,10 @@ from sbf_dask import Config, DistributedFilter, Filter, ResourceError
 from sbf_dask.cli.main import main
 from sbf_dask.cluster import crew
 from sbf_dask.cluster.launch import ClusterOptions, connect
+from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.security import tls_arguments
 from sbf_dask.staging import Staging
+from sbf_dask.table import Table
 
 ROOT = Path(__file__).parents[2]
 SIZE_BYTES = 1 << 20
@@ -138,20 +140,22 @@ def start_job(backend, scratch):
 
 
 def doom(client, method, call=1, signal_number=signal.SIGKILL):
-    """Make one worker signal itself at the end of the given call of a `Table` method."""
+    """Make one worker signal itself at the end of the given call of a method.
+
+    With no signal, calls stop returning, and the rest of the worker carries on.
+    """
 
     def arm():
-        from sbf_dask.table import Table
-
-        original, calls = getattr(Table, method), iter(range(1, sys.maxsize))
+        owner = Table if hasattr(Table, method) else Holdings
+        original, calls = getattr(owner, method), iter(range(1, sys.maxsize))
 
         def fatal(*arguments):
             result = original(*arguments)
-            if next(calls) == call:
-                os.kill(os.getpid(), signal_number)
+            if next(calls) >= call:
+                os.kill(os.getpid(), signal_number) if signal_number else time.sleep(3600)
             return result
 
-        setattr(Table, method, fatal)
+        setattr(owner, method, fatal)
         return os.getpid()
 
     victim = min(client.nthreads())
@@ -190,14 +194,29 @@ def test_a_filter_that_outlives_a_worker_exchanges_as_before(client, backend):
     assert_written_as_expected("sbf", "tsv")
 
 
-def test_a_hung_worker_is_replaced_after_the_deadline(client, run):
-    victim = doom(client, "probe", 6, signal.SIGSTOP)
+@pytest.mark.parametrize(
+    ("method", "call", "signal_number", "words"),
+    [
+        pytest.param("probe", 6, signal.SIGSTOP, "silent for 4 s", id="frozen"),
+        pytest.param("load", 1, None, "has not answered in 4 s", id="stuck loading"),
+        pytest.param("release", 1, None, "2,000 records", id="stuck closing"),
+    ],
+)
+def test_a_hung_worker_is_replaced_after_the_deadline(
+    client, run, monkeypatch, method, call, signal_number, words
+):
+    monkeypatch.setattr(crew, "STALL_DEADLINES", 1)
+    monkeypatch.setattr(crew, "_STRAGGLER_FACTOR", 1)
+    victim = doom(client, method, call, signal_number)
     try:
         with dask.config.set({"sbf-dask.deadline": 4}):
             status, messages = run(*QUERY)
         assert status == 0, messages
-        assert "silent for 4 s" in messages
-        assert not victim.is_running()  # or its memory would still be taken
+        assert words in messages
+        give_up = time.monotonic() + 30
+        while victim.is_running():  # or its memory would still be taken
+            assert time.monotonic() < give_up
+            time.sleep(0.05)
     finally:
         with suppress(psutil.NoSuchProcess):
             victim.kill()
