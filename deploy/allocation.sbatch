@@ -11,6 +11,7 @@
 #SBATCH --cpus-per-task=16
 #SBATCH --mem=64G
 #SBATCH --time=02:00:00
+#SBATCH --no-kill
 set -euo pipefail
 
 if (($# == 0)); then
@@ -38,9 +39,15 @@ openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=sbf-dask \
     -keyout "$private/key.pem" -out "$private/cert.pem" 2>/dev/null
 join=(--scheduler-file "$private/scheduler.json" --tls-ca-file "$private/cert.pem"
     --tls-cert "$private/cert.pem" --tls-key "$private/key.pem")
-# Dask always opens an HTTP port. Here it is on loopback and serves nothing.
+# Dask's scheduler always opens an HTTP port. Here it is on loopback and serves nothing.
 listen=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
-export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
+read -r host DASK_INTERNAL_INHERIT_CONFIG < <(python - "$interface" <<'END'
+import sys
+from sbf_dask.cluster import nodes, security
+print(security.listening_host(sys.argv[1]), nodes.inherited_settings())
+END
+)
+export DASK_INTERNAL_INHERIT_CONFIG DASK_SBF_DASK__WORKER_WAIT=300
 
 gpus=${SLURM_GPUS_ON_NODE:-0}
 if ((gpus > 0)); then
@@ -51,16 +58,15 @@ fi
 export SBF_DASK_THREADS=$(((SLURM_CPUS_PER_TASK + per_node - 1) / per_node))
 
 log=sbf-dask-$SLURM_JOB_ID-cluster.log
-host=$(python -c 'import sys, distributed.utils as u; print(u.get_ip_interface(sys.argv[1]))' \
-    "$interface")
 dask scheduler --host "$host" --port 0 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
 started+=($!)
 until [[ -s $private/scheduler.json ]]; do
     kill -0 "${started[0]}" 2>/dev/null || { echo "the scheduler failed: see $log" >&2; exit 3; }
     sleep 0.2
 done
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${worker[@]}" --nthreads 4 --memory-limit 0 \
-    --death-timeout 60 --interface "$interface" "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 --no-kill "${worker[@]}" \
+    --worker-class sbf_dask.cluster.nodes.BatchWorker --nthreads 4 --memory-limit 0 \
+    --death-timeout 300 --interface "$interface" "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
 started+=($!)
 
 # In the background, so that a signal reaches the traps at once.

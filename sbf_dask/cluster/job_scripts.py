@@ -11,7 +11,7 @@ from distributed.deploy.spec import ProcessInterface
 
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.launch import signals_held
-from sbf_dask.cluster.nodes import TASK_THREADS, BatchWorker
+from sbf_dask.cluster.nodes import TASK_THREADS, BatchWorker, inherited_settings
 from sbf_dask.errors import ResourceError, UsageError
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0. This puts our own handler back.
@@ -44,7 +44,11 @@ class WorkerJob(core.Job):
             cores=config.cores,
             memory=config.memory,
             processes=config.workers_per_job,
-            job_script_prologue=[f"export SBF_DASK_THREADS={threads}", *config.setup],
+            job_script_prologue=[
+                f"export SBF_DASK_THREADS={threads}",
+                f"export DASK_INTERNAL_INHERIT_CONFIG={inherited_settings()}",
+                *config.setup,
+            ],
             **request,
         )
         # dask-jobqueue joins the words of its own command without quoting them.
@@ -114,6 +118,7 @@ def _worker_command(scheduler: str, name: str, config: BatchConfig, tls: list[st
         "--memory-limit=0",
         "--no-dashboard",
         # A job that starts after its scheduler has gone must not idle until its wall time.
-        "--death-timeout=60",
+        # This also limits a worker's start, which is slow from a busy shared file system.
+        "--death-timeout=300",
         *tls,
     ]

@@ -18,12 +18,11 @@ from distributed import Client, Security, SpecCluster
 
 from sbf_dask.backends import gpu_count
 from sbf_dask.cluster import local, security
-from sbf_dask.cluster.nodes import DASK_SETTINGS, silence_dask
+from sbf_dask.cluster.nodes import DASK_SETTINGS, configured_seconds, silence_dask
 from sbf_dask.errors import ResourceError, UsageError
 
 PROTOCOLS = ("tls", "tcp", "ucx")
 CONNECT_SECONDS = 10.0
-WORKER_WAIT_SECONDS = 45.0
 CLOSE_SECONDS = 20.0
 
 AnyCluster = TypeVar("AnyCluster", bound=SpecCluster)
@@ -49,6 +48,8 @@ class ClusterOptions:
             raise UsageError(f"a job needs at least 1 worker, found {self.workers}")
         if self.scheduler and self.scheduler_file:
             raise UsageError("give --scheduler or --scheduler-file, not both")
+        if self.joins and (self.interface or self.dashboard):
+            raise UsageError("--interface and --dashboard are for a cluster that sbf-dask starts")
         if self.protocol not in PROTOCOLS:
             raise UsageError(f"the protocol must be tls, tcp or ucx, found {self.protocol!r}")
         if self.protocol == "ucx" and find_spec("distributed_ucxx") is None:
@@ -176,12 +177,13 @@ def _read_address(path: Path) -> str:
 
 
 def _wait_for_workers(client: Client, workers: int, address: str) -> None:
+    seconds = configured_seconds("worker-wait", 45)
     try:
-        client.wait_for_workers(workers, timeout=WORKER_WAIT_SECONDS)
+        client.wait_for_workers(workers, timeout=seconds)
     except TimeoutError as error:
         raise ResourceError(
             f"the cluster at {address} has {len(client.nthreads())} workers after "
-            f"{WORKER_WAIT_SECONDS:g} s, and the job needs {workers}: start more workers"
+            f"{seconds:g} s, and the job needs {workers}: start more workers"
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Who may reach a cluster: TLS credentials, and the addresses that it listens on."""
 
+import logging
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from sbf_dask.errors import UsageError
 LOOPBACK = "127.0.0.1"
 ROLES = ("client", "scheduler", "worker")
 TLS_FILES = ("ca-file", "cert", "key")
+
+logger = logging.getLogger(__name__)
 
 
 def credentials(ca_file: str | None, cert: str | None, key: str | None) -> Security:
@@ -37,6 +40,8 @@ def has_certificate(security: Security, role: str) -> bool:
 
 def cluster_security(protocol: str, users_own: Security) -> Security:
     """What a cluster that we start demands of its peers: temporary TLS, unless told otherwise."""
+    if protocol == "ucx":
+        logger.warning("UCX listens on every interface, and lets in anyone who can reach this host")
     if protocol != "tls":
         return Security(require_encryption=False)
     if not all(has_certificate(users_own, role) for role in ROLES):

@@ -65,6 +65,7 @@ def test_gpu_jobs_give_a_private_worker_for_each_gpu_and_are_cancelled(pbs):
         ports = [tuple(c.laddr) for c in connections if c.status == psutil.CONN_LISTEN]
         assert ports == [("127.0.0.1", dask_worker.port)]
         assert not dask_worker.memory_manager.memory_limit
+        assert "MALLOC_TRIM_THRESHOLD_" not in os.environ
         devices, threads = os.environ["CUDA_VISIBLE_DEVICES"], os.environ["SBF_DASK_THREADS"]
         return devices, threads, dask_worker.state.nthreads
 

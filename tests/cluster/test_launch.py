@@ -42,7 +42,6 @@ def tls_options(credentials, folder):
 @pytest.fixture
 def short_waits(monkeypatch):
     monkeypatch.setattr(launch, "CONNECT_SECONDS", 0.5)
-    monkeypatch.setattr(launch, "WORKER_WAIT_SECONDS", 0.3)
 
 
 def test_one_worker_runs_in_this_process_without_any_network_socket(tmp_path):
@@ -121,11 +120,18 @@ class TestSeveralWorkers:
             with pytest.raises(kind, match="TLS"), connect(options):
                 pass
 
-    def test_too_few_workers_are_counted(self, client, tmp_path, monkeypatch):
-        monkeypatch.setattr(launch, "WORKER_WAIT_SECONDS", 0.3)
+    @pytest.mark.parametrize(
+        ("wait", "kind", "words"),
+        [
+            ("300ms", ResourceError, r"has 2 workers after 0.3 s.* needs 3"),
+            ("soon", UsageError, "worker-wait must be a time"),
+        ],
+    )
+    def test_too_few_workers_are_waited_for_and_counted(self, client, tmp_path, wait, kind, words):
         tls = tls_options(client.security, tmp_path)
         options = ClusterOptions(scheduler=client.scheduler.address, workers=3, **tls)
-        with pytest.raises(ResourceError, match=r"has 2 workers .* needs 3"), connect(options):
+        setting = dask.config.set({"sbf-dask.worker-wait": wait})
+        with setting, pytest.raises(kind, match=words), connect(options):
             pass
 
     def test_a_killed_worker_comes_back(self, client):
@@ -215,6 +221,7 @@ def test_an_unreachable_scheduler_is_named(short_waits):
     [
         ({"workers": 0}, UsageError, "at least 1 worker"),
         ({"scheduler": "a", "scheduler_file": "b"}, UsageError, "not both"),
+        ({"scheduler": "a", "dashboard": "8787"}, UsageError, "a cluster that sbf-dask starts"),
         ({"protocol": "udp"}, UsageError, "tls, tcp or ucx"),
         ({"interface": "nothing0"}, UsageError, "nothing0"),
         ({"dashboard": "yes"}, UsageError, "HOST:PORT"),
