@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sbf_dask import __version__
 from sbf_dask.errors import writing
 from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.jobs import Inserted
@@ -53,10 +54,11 @@ class Checkpoint:
         self.path = Path(path)
         self._record = Path(f"{os.fspath(path)}.json")
         files = [[f.path, f.size, f.modified_ns] for source in inputs for f in source.files]
-        self._job = {"inputs": files, **options}
+        # Another version may cut the inputs elsewhere.
+        self._job = {"version": __version__, "inputs": files, **options}
 
     def _read(self) -> dict[str, Any] | None:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(self._record.read_text())
             if record["job"] == self._job and self.path.exists():
                 return record
