@@ -47,9 +47,11 @@ class FastxQuery:
         return report_schema(with_ids, len(self.inputs) > 1)
 
     def summary(self) -> QuerySummary:
+        def summarise(rows: Rows) -> QuerySummary:
+            return rows.summary(self.call.matched(rows.counts))
+
         with closing(self._rows(False)) as all_rows:
-            parts = (rows.summary(self.call.matched(rows.counts)) for rows in all_rows)
-            return sum(parts, QuerySummary())
+            return sum(map_ahead(summarise, all_rows, ahead=core_count()), QuerySummary())
 
     def batches(self, with_ids: bool) -> Generator[pa.RecordBatch, None, None]:
         schema = self.schema(with_ids)

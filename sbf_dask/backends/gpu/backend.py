@@ -1,7 +1,7 @@
-"""`Backend` on one GPU: its memory, its streams, and copies through pinned buffers."""
+"""`Backend` on one GPU: its memory and its streams."""
 
-import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,17 +9,15 @@ import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
-from sbf_dask.backends.gpu import parser
+from sbf_dask.backends.gpu import parser, transfers
 from sbf_dask.backends.gpu.kernels import GpuKernels
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.fastx.chunk import Chunk, Records
 from sbf_dask.staging import LANES
-from sbf_dask.threads import parallel_map
 
-# Threads take turns at the GIL between calls, which limits the pieces a second, not their bytes.
-_PIECE_BYTES = 32 << 20
+_SMALL_BYTES = 1 << 20
 
 
 def unpooled(size_bytes: int) -> Array:
@@ -31,23 +29,11 @@ def unpooled(size_bytes: int) -> Array:
     return cupy.ndarray((size_bytes,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
 
-class _Copier(threading.local):
-    """A pool thread's pinned buffer, and its stream on each device."""
-
-    def __init__(self) -> None:
-        self.buffer: np.ndarray | None = None
-        self.streams: dict[int, Any] = {}
-
-    def get(self, device: int) -> tuple[np.ndarray, Any]:
-        if self.buffer is None:
-            pinned = cupy.cuda.alloc_pinned_memory(_PIECE_BYTES)
-            self.buffer = np.frombuffer(pinned, np.uint8, _PIECE_BYTES)
-        if device not in self.streams:
-            self.streams[device] = cupy.cuda.Stream(non_blocking=True)
-        return self.buffer, self.streams[device]
-
-
-_copier = _Copier()
+def _empty_pools(device: int, lanes: list[tuple[Any, Any]]) -> None:
+    """CuPy does not free a pool's blocks when the pool is dropped."""
+    with cupy.cuda.Device(device):
+        for _, pool in lanes:
+            pool.free_all_blocks()
 
 
 class GpuBackend:
@@ -62,6 +48,7 @@ class GpuBackend:
         self._shards = Program("shards.cu")
         self._lanes: list[tuple[Any, Any]] = []  # every stream and pool made so far
         self._idle_lanes: list[tuple[Any, Any]] = []
+        weakref.finalize(self, _empty_pools, self.device, self._lanes).atexit = False
 
     def free_bytes(self) -> int:
         return cupy.cuda.Device(self.device).mem_info[0]
@@ -106,7 +93,7 @@ class GpuBackend:
         return memory.view(np.uint64)
 
     def upload(self, array: np.ndarray) -> Array:
-        if array.nbytes <= _PIECE_BYTES:
+        if array.nbytes <= _SMALL_BYTES:
             return cupy.asarray(array)
         return self._copy_into(cupy.empty(array.nbytes, np.uint8), array)
 
@@ -118,34 +105,9 @@ class GpuBackend:
         self.fill(target, lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)]))
         return target.view(array.dtype).reshape(array.shape)
 
-    def download(self, array: Array) -> np.ndarray:
-        return array.get()
-
-    def fill(self, target: Array, read: Callable[[np.ndarray, int], None]) -> None:
-        def copy(piece: Array, buffer: np.ndarray, stream: Any, offset: int) -> None:
-            read(buffer, offset)
-            piece.set(buffer, stream)
-            stream.synchronize()
-
-        self._in_pieces(target, copy)
-
-    def drain(self, source: Array, write: Callable[[np.ndarray, int], None]) -> None:
-        def copy(piece: Array, buffer: np.ndarray, stream: Any, offset: int) -> None:
-            piece.get(stream, out=buffer)
-            write(buffer, offset)
-
-        self._in_pieces(source, copy)
-
-    def _in_pieces(self, array: Array, copy: Callable[[Array, np.ndarray, Any, int], None]) -> None:
-        def one(offset: int) -> None:
-            with cupy.cuda.Device(self.device):
-                buffer, stream = _copier.get(self.device)
-                piece = array[offset : offset + _PIECE_BYTES]
-                copy(piece, buffer[: len(piece)], stream, offset)
-
-        # Kernels queued on this stream may still use the array, or its memory's last tenant.
-        self.finish_lane()
-        parallel_map(one, range(0, len(array), _PIECE_BYTES))
+    download = staticmethod(transfers.download)
+    fill = staticmethod(transfers.fill)
+    drain = staticmethod(transfers.drain)
 
     def unite(self, words: Array, others: Array) -> None:
         self._shards.launch_each("unite", len(words), words, others, len(words))
@@ -153,7 +115,7 @@ class GpuBackend:
     def histogram(self, words: Array) -> np.ndarray:
         counts, shards = cupy.zeros(257, np.uint64), len(words) // 4
         self._shards.launch_each("count_bits", min(shards, 1 << 19), words, shards, counts)
-        return counts.get().astype(np.int64)
+        return self.download(counts).astype(np.int64)
 
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
         if chunk.size:

@@ -18,6 +18,7 @@ from sbf_dask.backends.base import (
     plane_words,
 )
 from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.gpu.transfers import download
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError
 from sbf_dask.fastx.chunk import Records
@@ -50,7 +51,7 @@ class GpuKernels:
         """Per block. Asking the compiled code waits for the device, so no launch may do it."""
         answer = cupy.empty(1, np.uint32)
         self._filter.launch("tile_bytes", 1, 1, answer)
-        per_warp = int(answer.get()[0])
+        per_warp = int(download(answer)[0])
         most = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"] // per_warp * 32
         if self._threads > most:
             raise UsageError(
@@ -104,7 +105,7 @@ class GpuKernels:
         counts = cupy.zeros(1 + owners * _CURSOR_STRIPES, np.uint32)
         self._on_tiles(self._exchange, "route", symbols, *plan, counts[1:], None, None)
         cursors = cupy.cumsum(counts, dtype=np.uint32)
-        offsets = cursors.get()[::_CURSOR_STRIPES].astype(np.int64)
+        offsets = download(cursors)[::_CURSOR_STRIPES].astype(np.int64)
         runs, positions = allocate(int(offsets[-1])), cupy.empty(int(offsets[-1]), np.uint32)
         if len(runs):
             self._on_tiles(self._exchange, "route", symbols, *plan, cursors, runs, positions)
@@ -117,7 +118,7 @@ class GpuKernels:
             self._exchange.launch_each("insert_runs", *arguments)
         else:
             self._exchange.launch_each("probe_runs", *arguments, replies)
-        return int(strays.get()[0])
+        return int(download(strays)[0])
 
     def apply_replies(self, planes: Array, positions: Array, replies: Array) -> None:
         count = len(replies)
@@ -145,4 +146,4 @@ class GpuKernels:
         words = cupy.empty(-(-count // alphabet.symbols_per_word), np.uint64)
         first_invalid = cupy.asarray(np.array([count], np.uint64))
         self._windows.launch_each("pack", len(words), letters, count, words, first_invalid)
-        return words, int(first_invalid.get()[0])
+        return words, int(download(first_invalid)[0])

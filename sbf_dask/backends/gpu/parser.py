@@ -8,6 +8,7 @@ import numpy as np
 
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.gpu.transfers import download
 from sbf_dask.fastx.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk, Records
 
 _GROUP_BYTES = 64
@@ -23,7 +24,7 @@ def _run(kernel: str, threads: int, *arguments: object) -> None:
 
 
 def _last(array: Array) -> int:
-    return int(array[-1:].get()[0])
+    return int(download(array[-1:])[0])
 
 
 def _items(count: int) -> Array:
@@ -60,7 +61,7 @@ def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Re
     status = cupy.zeros(2, np.uint64)
     parse = _parse_fastq if chunk.format == "fastq" else _parse_fasta
     records = parse(text, line_starts, width, status)
-    is_irregular, longest = status.get().tolist()
+    is_irregular, longest = download(status).tolist()
     if records is None or is_irregular:
         return None
     line_feeds = len(line_starts) - 1 - (_last(line_starts) > len(text))
@@ -101,7 +102,7 @@ def _parse_fasta(text: Array, line_starts: Array, width: int, status: Array) -> 
     lines = len(line_starts) - 1
     titles, letters = _sizes(lines), _sizes(lines)
     _run("fasta_lines", lines, text, line_starts, lines, MAX_TITLE_BYTES, titles, letters, status)
-    if status.get()[0]:  # what follows relies on a title in the first line
+    if download(status)[0]:  # what follows relies on a title in the first line
         return None
     titles, letters = cupy.cumsum(titles), cupy.cumsum(letters)
     count = _last(titles)
