@@ -9,12 +9,12 @@ from sbf_dask.fastx.chunk import MAX_CHUNK_BYTES
 LANES = 4  # chunks that one device works on at once
 MIN_CHUNK_BYTES = 1 << 10
 
-_BYTES_PER_INPUT_BYTE = 6  # text, letters, line and record tables, bit planes, packed runs
+_BYTES_PER_INPUT_BYTE = 12  # text, letters, line and record tables, bit planes, packed runs
 _CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very short records
 _CHUNK_BYTES = {"gpu": 512 << 20, "cpu": 16 << 20}
 _LEAST_DEFAULT_CHUNK_BYTES = 2 << 20
 _WHOLE_RECORD_CHUNK_BYTES = 128 << 20  # screening and locating bring much of these to the host
-_STREAM_CHUNK_BYTES = 32 << 20  # these wait in host memory
+_STREAM_CHUNK_BYTES = 64 << 20  # these wait in host memory
 
 
 @dataclass(frozen=True)

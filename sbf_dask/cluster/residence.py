@@ -106,8 +106,9 @@ class Residence:
 
     def _vacate(self) -> None:
         self._is_whole = False
-        if self._leases:
-            self._leases = []
+        # The leases last until the release is done: one that they set off would not be waited for.
+        leases, self._leases = self._leases, []
+        if leases:
             self.crew.release(self._key)
 
     def _place(self) -> None:

@@ -114,7 +114,7 @@ class ParallelGzipStream:
     def read_into(self, buffer: np.ndarray) -> int:
         if self._serial is None:
             try:
-                size = self._parallel.readinto(buffer[:PIECE_BYTES].data)
+                size = self._parallel.readinto(buffer.data)
                 self._delivered += size
                 if size or self._is_complete():
                     return size

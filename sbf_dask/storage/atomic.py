@@ -88,7 +88,8 @@ class AtomicOutputs:
                 sys.stdout.flush()
                 file = open(1, "wb", closefd=False)  # noqa: SIM115
             else:
-                file = open(target if is_stream(target) else self.path(target), "wb")  # noqa: SIM115
+                # Not "wb": ext4 writes a truncated file to disk as it is closed.
+                file = open(target if is_stream(target) else self.path(target), "ab")  # noqa: SIM115
         self._files.append((target, file))
         return file
 

@@ -67,16 +67,15 @@ def _text(value: str) -> pa.Scalar:
 
 
 class _Parquet:
-    def __init__(self, name: str, file: BinaryIO, schema: pa.Schema) -> None:
+    def __init__(self, name: str, path: str, schema: pa.Schema) -> None:
         import pyarrow.parquet as pq
 
         self._name = name
         self._batches: list[pa.RecordBatch] = []
-        # Each write to a Python file waits for the GIL, and Parquet makes two for each small page.
-        self._buffer = pa.output_stream(file, compression=None, buffer_size=8 << 20)
+        self._file = pa.OSFile(path, "ab")  # each write to a Python file would wait for the GIL
         # One thread encodes, and plain values take it half the time of deltas or dictionaries.
         self._writer = pq.ParquetWriter(
-            self._buffer,
+            self._file,
             schema,
             use_dictionary=["file"],
             write_statistics=["record"],
@@ -98,7 +97,7 @@ class _Parquet:
                 self._writer.write_table(pa.Table.from_batches(batches))
 
     def close(self) -> None:
-        with self._buffer, self._writer:
+        with self._file, self._writer:
             self._flush()
 
 
@@ -110,9 +109,12 @@ def open_report(
     if name.lower().endswith(tuple(f".parquet.{suffix}" for suffix in COMPRESSIONS)):
         raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
     is_parquet = name.lower().endswith(".parquet")
-    file = outputs.open(target)
+    writer: ReportWriter
     with writing(name):
-        writer: ReportWriter = (_Parquet if is_parquet else _Tsv)(name, file, schema)
+        if is_parquet:
+            writer = _Parquet(name, outputs.path(target), schema)
+        else:
+            writer = _Tsv(name, outputs.open(target), schema)
     try:
         yield writer
     except BaseException:
