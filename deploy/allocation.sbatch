@@ -58,11 +58,14 @@ fi
 export SBF_DASK_THREADS=$(((SLURM_CPUS_PER_TASK + per_node - 1) / per_node))
 
 log=sbf-dask-$SLURM_JOB_ID-cluster.log
+watch() {
+    kill -0 "$1" 2>/dev/null || { echo "$2 ended too soon: see $log" >&2; exit 3; }
+    sleep 0.2
+}
 dask scheduler --host "$host" --port 0 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
 started+=($!)
 until [[ -s $private/scheduler.json ]]; do
-    kill -0 "${started[0]}" 2>/dev/null || { echo "the scheduler failed: see $log" >&2; exit 3; }
-    sleep 0.2
+    watch "${started[0]}" "the scheduler"
 done
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 --no-kill "${worker[@]}" \
     --worker-class sbf_dask.cluster.nodes.BatchWorker --nthreads 4 --memory-limit 0 \
@@ -73,4 +76,7 @@ started+=($!)
 sbf-dask "$1" --backend "$backend" --workers $((SLURM_JOB_NUM_NODES * per_node)) "${join[@]}" \
     "${@:2}" &
 started+=($!)
-wait $!
+while kill -0 "${started[2]}" 2>/dev/null; do
+    watch "${started[1]}" "the workers"
+done
+wait "${started[2]}"

@@ -62,6 +62,7 @@ def queue_is_empty():
 def slurm():
     if not all(shutil.which(name, path=PATH) for name in ("slurmctld", "slurmd", "munged")):
         pytest.skip("SLURM is not installed (Debian: slurm-wlm and munge)")
+    pytest.importorskip("dask_jobqueue", reason="the hpc extra is not installed")
     if os.geteuid() != 0:
         pytest.skip("only root can start SLURM")
     host = socket.gethostname().partition(".")[0]
@@ -163,4 +164,16 @@ def test_the_sbatch_script_runs_a_build_inside_one_allocation(folder):
     wait_until(queue_is_empty, seconds=120)
     assert "JobState=COMPLETED" in output("scontrol", "show", "job", number), log.read_text()
     assert Path("ref.sbf").read_bytes() == Path("expected.sbf").read_bytes()
+    assert not list(folder.glob(".sbf-dask-*"))
+
+
+def test_the_sbatch_script_gives_its_allocation_back_when_the_workers_fail(folder):
+    log = folder.parent / "job.log"
+    request = ["sbatch", "--cpus-per-task=2", "--mem=2G", f"--output={log}", "--parsable"]
+    # srun takes this for its --gpus, of which the node has none.
+    request += ["--export=ALL,SLURM_GPUS=1"]
+    number = output(*request, ROOT / "deploy/allocation.sbatch", "build", "genome.fa", "-o", "a")
+    wait_until(queue_is_empty)
+    assert "ExitCode=3:0" in output("scontrol", "show", "job", number)
+    assert "the workers ended too soon" in log.read_text()
     assert not list(folder.glob(".sbf-dask-*"))
