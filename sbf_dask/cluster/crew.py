@@ -280,7 +280,8 @@ class Crew:
         if self.client.status != "running":
             work.close()
             raise ResourceError("the Dask client is closed, or has lost its scheduler")
-        return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop  # Tornado's type leaves out the asyncio loop within
+        return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
 
 def recovering(action: Callable[[], Value], restore: Callable[[WorkerLostError], None]) -> Value:

@@ -76,6 +76,15 @@ def assert_written_as_expected(*suffixes):
         assert Path(f"out.{suffix}").read_bytes() == Path(f"expected.{suffix}").read_bytes()
 
 
+def assert_all_end(processes):
+    give_up = time.monotonic() + 20
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < give_up
+                time.sleep(0.05)
+
+
 @pytest.fixture(scope="module")
 def cluster(backend, tmp_path_factory):
     with connect(ClusterOptions(backend, workers=2)) as client:
@@ -213,10 +222,7 @@ def test_a_hung_worker_is_replaced_after_the_deadline(
             status, messages = run(*QUERY)
         assert status == 0, messages
         assert words in messages
-        give_up = time.monotonic() + 30
-        while victim.is_running():  # or its memory would still be taken
-            assert time.monotonic() < give_up
-            time.sleep(0.05)
+        assert_all_end([victim])  # or its memory would still be taken
     finally:
         with suppress(psutil.NoSuchProcess):
             victim.kill()
@@ -330,6 +336,26 @@ def test_a_build_resumes_after_the_whole_job_is_killed(run, start_job):
     assert_written_as_expected("sbf")
 
 
+def test_a_checkpoint_of_a_changed_input_is_not_resumed(backend, caplog):
+    def interrupt(size):
+        if Path("kept.json").exists():
+            raise KeyboardInterrupt
+
+    options = {"checkpoint": "kept", "checkpoint_seconds": 0}
+    text = Path("genome.fa").read_text()
+    Path("new.fa").write_text(text.replace("A", "C"))
+    with Filter(Config(), 8 * SIZE_BYTES, backend, chunk_size=CHUNK_BYTES) as built:
+        with pytest.raises(KeyboardInterrupt):
+            built.insert_fastx("new.fa", progress=interrupt, **options)
+        built.clear()
+        Path("new.fa").write_text(text)  # of the same size
+        built.insert_fastx("new.fa", **options)
+        built.save("out.sbf")
+    assert "starting anew" in caplog.text
+    Path("new.fa").unlink()
+    assert_written_as_expected("sbf")
+
+
 @pytest.mark.parametrize(
     ("workers", "send", "signal_number"),
     [
@@ -351,7 +377,7 @@ def test_a_signal_leaves_nothing_behind(workers, send, signal_number, start_job,
     messages = job.stderr.read().decode()
     assert messages.endswith("sbf-dask: interrupted\n")
     assert all(line.startswith("sbf-dask: ") for line in messages.splitlines() if line), messages
-    assert not psutil.wait_procs(children, timeout=10)[1]
+    assert_all_end(children)
     assert written() == []
     assert not list(scratch.iterdir())
 
@@ -367,5 +393,5 @@ def test_the_workstation_script_serves_commands_until_it_is_stopped(start_job, s
     server.terminate()
     assert b"Traceback" not in server.communicate(timeout=50)[1]
     assert server.returncode == 0
-    assert not psutil.wait_procs(children, timeout=10)[1]
+    assert_all_end(children)
     assert not list(scratch.iterdir())

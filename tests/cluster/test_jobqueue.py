@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+pytest.importorskip("dask_jobqueue", reason="the hpc extra is not installed")
+
 from sbf_dask import Config, Filter
 from sbf_dask.cluster import jobqueue
 from sbf_dask.cluster.batch_config import BatchConfig

@@ -205,6 +205,13 @@ def test_a_failure_inside_still_closes_the_cluster(monkeypatch, tmp_path):
     assert not scratch.exists()
 
 
+@pytest.mark.parametrize("protocol", launch.PROTOCOLS)
+def test_only_tls_is_private_and_ucx_says_where_it_listens(protocol, caplog):
+    chosen = security.cluster_security(protocol, Security())
+    assert chosen.require_encryption == (protocol == "tls")
+    assert ("every interface" in caplog.text) == (protocol == "ucx")
+
+
 def test_an_unreachable_scheduler_is_named(short_waits):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
