@@ -35,7 +35,7 @@ STALL_DEADLINES = 20  # a worker whose heart beats but whose work stands still i
 
 _STRAGGLER_FACTOR = 10
 _WATCH_SECONDS = 0.5
-_LONGEST_WATCH_SECONDS = 2.0
+_LONGEST_WATCH_SECONDS = 1.0
 _REPLACEMENT_SECONDS = 15.0  # a nanny brings a worker back in a few
 
 
@@ -111,7 +111,7 @@ class Crew:
             time.sleep(0.1)
         if not workers:
             raise ResourceError("the cluster has no workers; start some, or wait for them")
-        now = self.clock
+        now, self._watched_at = self.clock, time.monotonic()
         self._watched = {at: (str(w["name"]), w["last_seen"], now) for at, w in workers.items()}
         self._check_versions()
         survey = method(Holdings.survey, self.backend)
