@@ -36,7 +36,7 @@ def compile_to_machine_code(source, name, target):
 def main():
     started = time.monotonic()
     version = "NVRTC {}.{}".format(*nvrtc.getVersion())
-    targets = [80, 90, max(nvrtc.getSupportedArchs())]
+    targets = [75, 80, 90, max(nvrtc.getSupportedArchs())]
     files = sorted(str(path.relative_to(KERNEL_FOLDER)) for path in KERNEL_FOLDER.rglob("*.cu"))
     if not files:
         sys.exit(f"no kernels in {KERNEL_FOLDER}")

@@ -13,6 +13,7 @@ from benchmarks.suite import Setup
 from sbf_dask.threads import core_count
 
 SUITES = ("kernels", "files", "scale", "faults", "scheduler", "accuracy", "sorting", "locating")
+DERIVED = ("model", "speed_plot")  # these draw on the results of several suites
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"
 _FIGURES = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -28,24 +29,32 @@ def hardware(backend):
     return f"{subprocess.check_output(query, text=True).splitlines()[0]}, {host}"
 
 
+def present(name, results, credit=""):
+    """Draw a module's plot, if it has one, and return its tables."""
+    module = importlib.import_module(f"benchmarks.{name}")
+    if hasattr(module, "plot"):
+        module.plot(results, DOCS)
+    tables = module.tables(results) if hasattr(module, "tables") else {}
+    return {key: f"{text}\n{credit}" for key, text in tables.items()}
+
+
 def write_docs():
     """Replace each `<!-- figures: NAME -->` block, and each plot, from the stored results."""
-    tables = {}
+    tables, results = {}, {}
     for path in RESULTS.glob("*.json"):
-        stored, suite = (
-            json.loads(path.read_text()),
-            importlib.import_module(f"benchmarks.{path.stem}"),
-        )
-        credit = f"\n\n*`python -m benchmarks {path.stem}`, on {stored['hardware']}.*\n"
-        tables |= {name: text + credit for name, text in suite.tables(stored["results"]).items()}
-        if hasattr(suite, "plot"):
-            suite.plot(stored["results"], DOCS)
+        name, stored = path.stem, json.loads(path.read_text())
+        results[name] = stored["results"]
+        credit = f"\n*`python -m benchmarks {name}`, on {stored['hardware']}.*\n"
+        tables |= present(name, results[name], credit)
+    for name in DERIVED:
+        if set(importlib.import_module(f"benchmarks.{name}").NEEDS) <= set(results):
+            tables |= present(name, results)
+
+    def refill(block):
+        return block[1] + tables[block[2]] + block[3] if block[2] in tables else block[0]
+
     for page in DOCS.glob("*.md"):
-        text = page.read_text()
-        filled = _FIGURES.sub(
-            lambda at: at[1] + tables[at[2]] + at[3] if at[2] in tables else at[0], text
-        )
-        if filled != text:
+        if (filled := _FIGURES.sub(refill, page.read_text())) != page.read_text():
             page.write_text(filled)
 
 
@@ -65,7 +74,7 @@ def write_docs():
 def main(suites, **settings):
     setup = Setup(**settings)
     setup.folder.mkdir(parents=True, exist_ok=True)
-    for name in SUITES if "all" in suites else suites:
+    for name in [*(SUITES if "all" in suites else suites), *["peer"] * bool(setup.peer)]:
         results = importlib.import_module(f"benchmarks.{name}").run(setup)
         stored = json.dumps({"hardware": hardware(setup.backend), "results": results}, indent=1)
         print(stored, flush=True)

@@ -1,23 +1,32 @@
 """Kernel rates in G k-mers/s: input on the device, a byte out per k-mer, median of 7 by events."""
 
-import argparse
-import json
 import statistics
 from pathlib import Path
 
-import cupy
 import numpy as np
 from xopen import xopen
 
+from benchmarks.suite import require, table
 from sbf_dask import Config, Filter, pack
 
 SIZES = {"small": (100_000_000, 1 << 31), "large": (3_100_000_000, 1 << 36)}
 PARAMETERS = {"m16_forward": Config(31, 28, 16, canonical=False), "default": Config()}
+LABELS = {
+    "default": "Random DNA",
+    "m16_forward": "Random DNA, m=16, one strand",
+    "packed": "Random DNA, packed",
+    "reads": "150-base reads",
+    "genome": "Human chrX",
+    "protein": "Random protein",
+    "protein_packed": "Random protein, packed",
+}
 AMINO_ACIDS = b"ACDEFGHIKLMNPQRSTVWY"
 
 
 def rate(count, launch):
     """Billions a second."""
+    import cupy
+
     launch()
     times = []
     for _ in range(7):
@@ -31,15 +40,19 @@ def rate(count, launch):
 
 
 def random_letters(seed, count, letters=b"ACGT"):
-    table, rng = cupy.asarray(np.frombuffer(letters, np.uint8)), cupy.random.default_rng(seed)
+    import cupy
+
+    codes, rng = cupy.asarray(np.frombuffer(letters, np.uint8)), cupy.random.default_rng(seed)
     text, step = cupy.empty(count, np.uint8), 1 << 27
     for at in range(0, count, step):
-        text[at : at + step] = table[rng.integers(0, len(letters), min(step, count - at), np.int32)]
+        text[at : at + step] = codes[rng.integers(0, len(letters), min(step, count - at), np.int32)]
     return text
 
 
 def memory_limits(bits):
     """Random 32-byte atomics and reads, in G sectors/s."""
+    import cupy
+
     module = cupy.RawModule(code=Path(__file__).with_name("limits.cu").read_text())
     words, count = cupy.zeros(bits // 64, np.uint64), 1 << 28
     arguments = (words, np.uint64(bits // 256))
@@ -50,56 +63,66 @@ def memory_limits(bits):
     }
 
 
-def rates(config, bits, present, absent=None, packed=False, **options):
+def rates(config, bits, present, absent, packed=False):
     """Insert `present` and query it, so that every k-mer hits; query `absent`, so that few do."""
-    with Filter(config, bits, "gpu", **options) as ours:
+    import cupy
+
+    with Filter(config, bits, "gpu") as ours:
         insert, contains = ours.insert_sequence, ours.contains_sequence
         flags = cupy.empty(len(present) - config.k + 1, np.uint8)
-        inputs = [(text,) for text in (present, absent) if text is not None]
+        inputs = [(text,) for text in (present, absent)]
         if packed:
             insert, contains = ours.insert_packed, ours.contains_packed
             inputs = [pack(text, config.alphabet) for (text,) in inputs]
         kmers = int(insert(*inputs[0]))
         found = {"insert": rate(kmers, lambda: insert(*inputs[0]))}
         found["query"] = rate(kmers, lambda: contains(*inputs[0], out=flags))
-        if int(flags.sum(dtype=np.uint64)) != kmers:
-            raise SystemExit(f"false negatives with {config}")
-        if absent is not None:
-            found["query_absent"] = rate(kmers, lambda: contains(*inputs[1], out=flags))
-            found["false_positive_rate"] = int(flags.sum(dtype=np.uint64)) / kmers
+        require(int(flags.sum(dtype=np.uint64)) == kmers, f"false negatives with {config}")
+        found["query_absent"] = rate(kmers, lambda: contains(*inputs[1], out=flags))
+        require(int(flags.sum(dtype=np.uint64)) < kmers / 10, f"absent k-mers hit with {config}")
         return found
 
 
-def run(genome=None):
+def run(setup):
+    import cupy
+
     results = {}
     for size, (bases, bits) in SIZES.items():
+        bases, bits = int(bases * setup.scale), int(bits * setup.scale)
         present, absent = random_letters(1, bases), random_letters(2, bases)
-        sectors = results[f"{size}, sectors"] = memory_limits(bits)
+        found = results[size] = {"sectors": memory_limits(bits)}
         for name, config in PARAMETERS.items():
-            per_sector = (config.k - config.m + 2) / 2
-            results[f"{size}, {name}"] = rates(config, bits, present, absent)
-            results[f"{size}, {name}, limit"] = {
-                k: round(v * per_sector) for k, v in sectors.items()
-            }
-        results[f"{size}, default, packed"] = rates(Config(), bits, present, absent, packed=True)
+            found[name] = rates(config, bits, present, absent)
+        found["packed"] = rates(Config(), bits, present, absent, packed=True)
         present[150::151] = absent[150::151] = ord("\n")
-        results[f"{size}, default, 150-base reads"] = rates(Config(), bits, present, absent)
+        found["reads"] = rates(Config(), bits, present, absent)
         del present, absent
         cupy.get_default_memory_pool().free_all_blocks()
-    bases, bits = SIZES["small"]
+    bases, bits = (int(value * setup.scale) for value in SIZES["small"])
     proteins = [random_letters(seed, bases, AMINO_ACIDS) for seed in (3, 4)]
-    results["small, protein"] = rates(Config(alphabet="protein"), bits, *proteins)
-    results["small, protein, packed"] = rates(Config(alphabet="protein"), bits, *proteins, True)
-    if genome:
-        with xopen(genome, "rb", threads=0) as lines:
+    results["small"]["protein"] = rates(Config(alphabet="protein"), bits, *proteins)
+    results["small"]["protein_packed"] = rates(Config(alphabet="protein"), bits, *proteins, True)
+    if setup.host_genome:
+        with xopen(setup.host_genome, "rb", threads=0) as lines:
             text = b"".join(b"N" if line[:1] == b">" else line.strip() for line in lines)
         letters = cupy.asarray(np.frombuffer(text, np.uint8))
-        for name, config in PARAMETERS.items():
-            results[f"genome, {name}"] = rates(config, bits, letters, letters[::-1].copy())
+        results["small"]["genome"] = rates(Config(), bits, letters, letters[::-1].copy())
     return results
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--genome", help="a real genome to time as well, as FASTA")
-    print(json.dumps(run(parser.parse_args().genome), indent=1))
+def limits(found, name):
+    """What random memory access allows, at one sector for each super-k-mer."""
+    per_sector = (PARAMETERS[name].k - PARAMETERS[name].m + 2) / 2
+    return {job: sectors * per_sector for job, sectors in found["sectors"].items()}
+
+
+def tables(results):
+    rows = []
+    for size, found in results.items():
+        for name, label in LABELS.items():
+            if name in found:
+                cells = {job: f"{value:.0f}" for job, value in found[name].items()}
+                for job, limit in limits(found, name).items() if name in PARAMETERS else ():
+                    cells[job] += f" ({found[name][job] / limit:.0%} of {limit:.0f})"
+                rows.append((size.capitalize(), label, *cells.values()))
+    return {"kernels": table(("Workload", "Input", "Insert", "Query", "Query, absent"), rows)}

@@ -4,6 +4,7 @@ A suite is a module with `run(setup)`, which returns its results as JSON-ready v
 `tables(results)`, which returns Markdown by name. It may also have `plot(results, folder)`.
 """
 
+import re
 import statistics
 import subprocess
 import sys
@@ -38,6 +39,11 @@ def command_seconds(*words, folder=None):
     start = time.perf_counter()
     subprocess.run(list(map(str, words)), cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def peak_resident_bytes():
+    """Of this process. `ru_maxrss` would start from its parent's."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def require(condition, fault):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from isal import isal_zlib
 
+from sbf_dask import Config, Filter
 from sbf_dask.threads import map_ahead
 
 READ_BASES = 150
@@ -73,12 +74,12 @@ def write_reads(path, genome, reads, mate=1):
             file.write(block.data)
 
 
-def write_gzip(path, source):
-    """One member at level 4, flushed every 4 MiB as pigz does."""
+def write_gzip(path, source, linked):
+    """One member at level 4, flushed every 4 MiB. If `linked`, matches reach back across flushes."""
     text = np.memmap(source, np.uint8, "r")
 
     def deflate(at):
-        history = bytes(text[max(at - 32768, 0) : at])
+        history = bytes(text[max(at - 32768 * linked, 0) : at])
         packer = zlib.compressobj(4, wbits=-15, zdict=history)
         end = zlib.Z_FINISH if at + _FLUSH_BYTES >= len(text) else zlib.Z_SYNC_FLUSH
         return packer.compress(text[at : at + _FLUSH_BYTES].data) + packer.flush(end)
@@ -103,17 +104,30 @@ class Workload:
     def path(self, name):
         return self.folder / name
 
+    def filter(self, backend):
+        """The reference's filter file."""
+        path = self.path("reference.sbf")
+        if not path.exists():
+            with Filter(Config(), self.bits, backend) as built:
+                built.insert_fastx(self.path("reference.fa"))
+                built.save(path)
+        return path
+
     def create(self):
-        if self.path("complete").exists():
+        marker = self.path("scale")
+        if marker.exists() and float(marker.read_text()) == self.scale:
             return self
         self.folder.mkdir(parents=True, exist_ok=True)
+        marker.unlink(missing_ok=True)
+        self.path("reference.sbf").unlink(missing_ok=True)
         genome = write_reference(self.path("reference.fa"), int(self.scale * 10**9))
         for name, millions, mate in (("reads", 20, 1), ("4m", 4, 1), ("r1", 2, 1), ("r2", 2, 2)):
             plain = self.path(f"{name}.fq")
             write_reads(plain, genome, int(self.scale * millions * 10**6), mate)
             if name != "reads":
-                write_gzip(self.path(f"{name}.fq.gz"), plain)
+                write_gzip(self.path(f"{name}.fq.gz"), plain, linked=False)
+                write_gzip(self.path(f"{name}.linked.fq.gz"), plain, linked=True)
         self.path("tiny.fq").write_bytes(read_block(genome, 0)[: 100 * RECORD_BYTES].data)
         os.sync()  # or writing back would compete with the first timings
-        self.path("complete").touch()
+        marker.write_text(str(self.scale))
         return self

@@ -10,6 +10,15 @@ using i64 = long long;
 
 namespace sbf {
 
+template <bool CONDITION, class IfTrue, class IfFalse>
+struct Choose {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Choose<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+
 constexpr u32 ALL_LANES = 0xFFFFFFFFu;
 
 __device__ inline u64 thread_index() { return blockIdx.x * (u64)blockDim.x + threadIdx.x; }

@@ -7,15 +7,7 @@
 using namespace sbf;
 
 constexpr int RUN_WORDS = ((LONGEST_RUN + K - 1) * SYMBOL_BITS + 5 + 31) / 32;
-template <bool WIDE>
-struct ReplyOf {
-  using Type = u16;
-};
-template <>
-struct ReplyOf<true> {
-  using Type = u32;
-};
-using Reply = ReplyOf<(LONGEST_RUN > 15)>::Type;
+using Reply = Choose<(LONGEST_RUN > 15), u32, u16>::Type;
 constexpr u32 SPARSE_FLAG = 1u << (8 * sizeof(Reply) - 1);
 
 // Each owner has `stripes` cursors, so that the warps do not all queue at one address. With `runs`

@@ -87,9 +87,9 @@ extern "C" __global__ __launch_bounds__(256) void insert(const void* data, u64 c
 #pragma unroll
     for (int turn = 1; turn < EARLY_TURNS; turn++) early[turn - 1] = early[turn];
   }
-  const u32 valid = __reduce_add_sync(ALL_LANES, __popc(windows.valid));
+  const u32 valid = warp_prefix_sum(__popc(windows.valid));
   const u32 scattered = (u32)(thread_index() / 32) * 0x9E3779B1u;
-  if (lane == 0) atomicAdd(counters + __umulhi(scattered, counter_count), (u64)valid);
+  if (lane == 31) atomicAdd(counters + __umulhi(scattered, counter_count), (u64)valid);
 }
 
 // One byte per window: `flags` has count - K + 1 of them.

@@ -12,16 +12,8 @@ constexpr int SMERS = K - S + 1;
 constexpr int ROUNDS = SBF_HASHES / 4;  // each sets one bit in each of a shard's words
 constexpr u32 INVALID = 255;
 
-template <bool WIDE>
-struct Unsigned {
-  using Type = u32;
-};
-template <>
-struct Unsigned<true> {
-  using Type = u64;
-};
 template <int LENGTH>
-using Mer = typename Unsigned<(LENGTH * SYMBOL_BITS > 32)>::Type;
+using Mer = typename Choose<(LENGTH * SYMBOL_BITS > 32), u64, u32>::Type;
 
 // An m-mer's place in the minimizer order. The map is a bijection, so a key names its m-mer.
 using Key = Mer<M>;

@@ -46,8 +46,9 @@ __device__ inline bool is_low_complexity(u64 kmer) {
 }
 
 // A bit plane of the windows to leave out. `excluded` is sorted.
-extern "C" __global__ void mask_windows(const void* data, u64 count, u32 packed, const u64* excluded,
-                                u64 excluded_count, u32 low_complexity, u32* skipped) {
+extern "C" __global__ void mask_windows(const void* data, u64 count, u32 packed,
+                                        const u64* excluded, u64 excluded_count,
+                                        u32 low_complexity, u32* skipped) {
   each_window({data, count, packed != 0}, [&](u64 kmer, bool is_valid, int turn) {
     const bool skip =
         is_valid &&

@@ -109,7 +109,7 @@ class RecordsInput:
 
 def _uploaded(context: Context, batch: Symbols | Records) -> Symbols:
     data, count = symbols_of(batch) if isinstance(batch, Records) else batch
-    return Symbols(context.backend.upload(np.require(data, None, "CA")), count)
+    return Symbols(context.backend.upload(np.require(data, None, ["C", "A"])), count)
 
 
 def insert_batch(context: Context, batch: Symbols | Records) -> Answer:

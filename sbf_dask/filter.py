@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -94,10 +95,7 @@ class Filter(FilterOperations):
         insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
         staging = Staging(options.get("chunk_size"), options.get("staging_bytes"))
         sizer = LocalRunner(select_backend(backend, staging.cap_bytes), staging)
-
-        def create(bits: int) -> Self:
-            return cls(config, bits, sizer.backend_name, **options)
-
+        create = partial(cls, config, backend=sizer.backend_name, **options)
         return build(insertion, None, bits_per_kmer, sizer, create)[0]
 
     @property

@@ -76,8 +76,8 @@ class Rows(NamedTuple):
         return Rows(self.file, self.first + start, self.counts[:, start:stop], ids)
 
     def summary(self, matched: np.ndarray) -> QuerySummary:
-        totals = self.counts[:3].sum(axis=1, dtype=np.int64).tolist()
-        return QuerySummary(len(matched), *totals, int(np.count_nonzero(matched)))  # type: ignore[misc]
+        bases, kmers, hits = self.counts[:3].sum(axis=1, dtype=np.int64).tolist()
+        return QuerySummary(len(matched), bases, kmers, hits, int(np.count_nonzero(matched)))
 
 
 def id_array(data: np.ndarray, offsets: np.ndarray) -> pa.Array:

@@ -75,9 +75,7 @@ def test_routed_runs_set_and_find_the_same_bits(config, backend):
     chosen, letters = select_backend(backend), letters_of(config)
     kernels, form, xp = chosen.kernels(config), RunFormat.of(config), chosen.xp
     bounds = np.array([0, 0, 30, 31, 97])
-    ranges = [
-        ShardRange(chosen.allocate(b - a), 97, a) for a, b in itertools.pairwise(bounds)
-    ]
+    ranges = [ShardRange(chosen.allocate(b - a), 97, a) for a, b in itertools.pairwise(bounds)]
 
     def symbols_and_routes(text):
         data = chosen.upload(np.frombuffer(text.encode(), np.uint8))

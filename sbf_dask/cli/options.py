@@ -29,7 +29,7 @@ class Size(click.ParamType):
         return size
 
 
-def _with(options: list[Callable[[Command], Command]], command: Command) -> Command:
+def _with(options: list[Any], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

@@ -187,14 +187,16 @@ class Holdings(WorkerPlugin):
             runs = [self._runs.pop(each) for each in keys]
         if table is not None:
             table.drop()
-        for run in runs:
-            run.close()
-        with self._changed:
-            self._changed.wait_for(lambda: not any(run.tasks for run in runs))
+        while runs:
+            self._finish(runs.pop())
         if table is not None:
-            table = run = None
-            runs.clear()
+            table = None
             gc.collect()  # the memory must be free before the next filter is sized
+
+    def _finish(self, run: _ActiveRun) -> None:
+        run.close()
+        with self._changed:
+            self._changed.wait_for(lambda: not run.tasks)
 
 
 async def control(call: Callable[[Holdings], Any], dask_worker: Worker) -> Any:

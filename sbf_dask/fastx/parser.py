@@ -6,7 +6,7 @@ values and the text after '+' are not looked at.
 
 from dataclasses import replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, types
@@ -27,7 +27,7 @@ OFFSET, ID_START, ID_STOP, TITLE_STOP, LENGTH = range(5)
 
 _PLUS, _AT, _GREATER, _CARRIAGE_RETURN = b"+@>\r"
 _IS_LETTER = np.array([32 < b < 127 and chr(b) not in RESERVED_LETTERS for b in range(256)])
-_memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.int32, types.uintp))
+_memchr: Any = types.ExternalFunction("memchr", types.uintp(types.uintp, types.int32, types.uintp))
 
 
 class Problem(IntEnum):

@@ -73,7 +73,9 @@ class SerialStream:
 
     def read_into(self, buffer: np.ndarray) -> int:
         with self._errors():
-            return self._plain.readinto(buffer[:PIECE_BYTES].data)
+            data = self._plain.read(min(len(buffer), PIECE_BYTES))
+        buffer[: len(data)] = np.frombuffer(data, np.uint8)  # `readinto` would copy under the GIL
+        return len(data)
 
     def stored_position(self) -> int:
         return self._stored.position

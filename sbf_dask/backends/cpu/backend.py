@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import psutil
@@ -22,7 +23,7 @@ def _pieces(size: int, item_bytes: int = 1) -> list[slice]:
 
 class CpuBackend:
     name = "cpu"
-    xp = np
+    xp: Any = np
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available

@@ -102,7 +102,8 @@ class CpuKernels:
 
     def serve(self, shards: ShardRange, runs: np.ndarray, replies: np.ndarray | None) -> int:
         replies = np.empty(0, self._format.reply_dtype) if replies is None else replies
-        arguments = (self._scheme, _frozen(np.require(runs, None, "CA")), _range(shards), replies)
+        aligned = _frozen(np.require(runs, None, ["C", "A"]))
+        arguments = (self._scheme, aligned, _range(shards), replies)
         return sum(_spread(loops.serve, len(runs), *arguments, step=_SLICE // 8))
 
     def apply_replies(self, planes: np.ndarray, positions: np.ndarray, replies: np.ndarray) -> None:

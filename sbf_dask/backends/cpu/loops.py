@@ -179,9 +179,10 @@ def apply_replies(planes: np.ndarray, positions: np.ndarray, replies: np.ndarray
     hit, sparse = planes[HIT], planes[SPARSE]
     for run in range(len(replies)):
         hits = u64(replies[run]) & ~sparse_flag
-        mark(hit, np.int64(positions[run]), hits)
+        position: Any = np.int64(positions[run])
+        mark(hit, position, hits)
         if u64(replies[run]) & sparse_flag:
-            mark(sparse, np.int64(positions[run]), hits)
+            mark(sparse, position, hits)
 
 
 @njit(nogil=True, cache=True)

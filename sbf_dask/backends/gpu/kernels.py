@@ -61,8 +61,8 @@ class GpuKernels:
 
     def _on_tiles(self, program: Program, kernel: str, symbols: Symbols, *arguments: Any) -> None:
         blocks = -(-symbols.count // (TILE * self._threads // 32))
-        launch = (kernel, blocks, self._threads, *_text(symbols), *arguments)
-        program.launch(*launch, shared_bytes=self._shared_bytes)
+        arguments = (*_text(symbols), *arguments)
+        program.launch(kernel, blocks, self._threads, *arguments, shared_bytes=self._shared_bytes)
 
     def insert(self, shards: ShardRange, symbols: Symbols, skipped: Array | None) -> Array:
         counters = cupy.zeros(_COUNTERS, np.uint64)

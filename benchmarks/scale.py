@@ -1,0 +1,101 @@
+"""Several workers on the GPUs at hand: a filter too large for any one, and the exchange's cost."""
+
+import dask
+
+from benchmarks.files import check, counts_of, gbases, read_bases
+from benchmarks.suite import peak_resident_bytes, require, table
+from benchmarks.workloads import READ_BASES, Workload, write_reference
+from sbf_dask import Config, DistributedFilter
+from sbf_dask.cluster.launch import ClusterOptions, connect
+
+GIB = 1 << 30
+
+
+def worker_memory(dask_worker):
+    """GiB: the most host memory this worker has held, and what its filter holds on its device."""
+    (held,) = dask_worker.plugins["sbf-dask"]._tables.values()
+    device = held.shards.words.nbytes
+    if held.backend.name == "gpu":
+        device += held.backend.staging_held_bytes() + held.mailbox_bytes
+    return peak_resident_bytes() / GIB, device / GIB
+
+
+def large_filter(client, setup, work):
+    size, cap = int(64 * GIB * setup.scale), int(18 * GIB * setup.scale) + (GIB >> 1)
+    genome = setup.folder / "large.fa"
+    write_reference(genome, int(4e9 * setup.scale), records=40, seed=7)
+    with DistributedFilter(Config(), 8 * size, client, setup.backend, worker_memory=cap) as large:
+        inserted, own = large.insert_fastx(genome), large.query_fastx(genome)
+        other = large.query_fastx(work.path("reference.fa"))
+        host, device = map(max, zip(*client.run(worker_memory).values(), strict=True))
+    genome.unlink()
+    require(inserted.kmers == own.kmers == own.hits, f"false negatives: {own}")
+    require(other.hits < other.kmers / 1000, f"another genome hits: {other}")
+    return {
+        "filter_gib": size / GIB,
+        "cap_gib": cap / GIB,
+        "device_gib": round(device, 2),
+        "host_gib": round(host, 2),
+        "kmers": own.kmers,
+        "missed": own.kmers - own.hits,
+    }
+
+
+def query_rate(client, setup, work, placement, same_host=True):
+    """Host copies are slow enough for the smaller file to do."""
+    reads = work.path("reads.fq" if same_host else "4m.fq")
+    with (
+        dask.config.set({"sbf-dask.same-host-exchange": same_host}),
+        DistributedFilter.load(
+            work.filter(setup.backend), client, setup.backend, placement=placement
+        ) as loaded,
+    ):
+        check(counts_of(loaded, reads))
+        through_dask, on_device = loaded._traffic()
+        rate = gbases(read_bases(reads), lambda: counts_of(loaded, reads), 3 if same_host else 1)
+    kmers = read_bases(reads) // READ_BASES * (READ_BASES - Config().k + 1)
+    return {"gbases": rate, "dask_bytes": through_dask / kmers, "device_bytes": on_device / kmers}
+
+
+def run(setup):
+    work, results = Workload(setup.folder, setup.scale).create(), {"exchange": []}
+    for workers in (1, 2, 4):
+        ways = [("sharded", True), ("sharded", False), ("replicated", True)]
+        with connect(ClusterOptions(setup.backend, workers)) as client:
+            if workers == 4:
+                results["large_filter"] = large_filter(client, setup, work)
+            for placement, same_host in ways[: 1 if workers == 1 else 3]:
+                found = query_rate(client, setup, work, placement, same_host)
+                case = {"workers": workers, "placement": placement, "same_host": same_host}
+                results["exchange"].append(case | found)
+    return results
+
+
+def tables(results):
+    alone, rows = results["exchange"][0]["gbases"], []
+    for case in results["exchange"]:
+        workers, sent = case["workers"], case["dask_bytes"] + case["device_bytes"]
+        way = "none" if not sent else "CUDA IPC" if case["device_bytes"] else "Dask, over TLS"
+        each = f"{sent * workers / (workers - 1):.2f}" if sent else ""
+        rate = (f"{case['gbases']:.2f}", f"{case['gbases'] / alone:.0%}")
+        rows.append((workers, case["placement"], way, *rate, f"{sent:.2f}", each))
+    large = results["large_filter"]
+    return {
+        "exchange": table(
+            (
+                *("Workers", "Placement", "Exchange", "Gbase/s", "Of one worker"),
+                *("Bytes per k-mer", "Per k-mer that travels"),
+            ),
+            rows,
+        ),
+        "large-filter": table(
+            ("Filter", "Workers", "Cap on each", "Device peak", "Host peak", "k-mers", "Missed"),
+            [
+                (
+                    *(f"{large['filter_gib']:g} GiB", 4),
+                    *(f"{large[name]:g} GiB" for name in ("cap_gib", "device_gib", "host_gib")),
+                    *(f"{large['kmers']:,}", large["missed"]),
+                )
+            ],
+        ),
+    }

@@ -1,0 +1,89 @@
+"""The examples, and the commands and programs in the manual, run as written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sbf_dask import Filter
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run(*command, folder=None):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def example(name, *arguments):
+    return run(sys.executable, ROOT / "examples" / name, *arguments)
+
+
+def follow(page, language, folder):
+    """Run all of a page's blocks in one language, as one script."""
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+    runner = {"sh": ("bash", "-euo", "pipefail"), "python": (sys.executable,)}[language]
+    return run(*runner, "-c", "\n".join(blocks), folder=folder)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    example("simulate.py", folder, "--bases=100000", "--reads=1000", "--error-rate=0")
+    return folder
+
+
+def test_the_sequences_example():
+    shown = example("sequences.py")
+    assert re.findall(r"(\d+) of (\d+)", shown) == [("120", "120"), ("89", "89"), ("0", "120")]
+    assert "peptide found: True" in shown
+
+
+def test_the_cluster_example(demo):
+    shown = example("dask_cluster.py", demo)
+    assert re.search(r"host +1.0\nother +0.0\n5000 of 5000 ", shown)
+
+
+@pytest.mark.gpu
+def test_the_kernel_example():
+    added = re.fullmatch(r"added (\d+) k-mers; 19970 of 19970 now hit\n", example("own_kernel.py"))
+    assert 4500 < int(added[1]) <= 5000
+
+
+def test_the_command_line_page(demo):
+    assert json.loads(follow("docs/command-line.md", "sh", demo))["verified"]
+    assert json.loads((demo / "summary.json").read_text())["matched_records"] == 300
+    assert Filter.load(demo / "union.sbf").query_fastx(demo / "reads.fq.gz").matched_records == 1000
+
+
+def test_the_python_page(demo):
+    summary, record, lazy = follow("docs/python.md", "python", demo).splitlines()
+    assert "matched_records=300" in summary and record.startswith("host_") and lazy == "300"
+
+
+def test_the_tutorial_and_its_python_counterpart(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    assert re.search(r" 4 @host\n +6000 @other\n", follow("docs/tutorial.md", "sh", tmp_path))
+    shown = follow("docs/screening.md", "python", tmp_path / "tutorial")
+    assert shown.startswith("12008 [27992, 0]\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_figures_are_filled_in(page):
+    text = page.read_text()
+    assert "-->\n<!-- end -->" not in text
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

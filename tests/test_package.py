@@ -1,0 +1,45 @@
+"""The package's shape: its public names, and imports that point one way."""
+
+import ast
+from pathlib import Path
+
+import sbf_dask
+
+PACKAGE = Path(sbf_dask.__file__).parent
+LAYERS = ["fastx", "backends", "storage", "table", "running", "bloom", "screening exact"]
+LAYERS += ["cluster", "cli", "__init__ __main__"]
+LEVELS = {name: level for level, names in enumerate(LAYERS, 1) for name in names.split()}
+
+RELEASED = """
+    Alphabet Call Config DeviceView DistributedFilter DistributedIndex ExactIndex Filter InputError
+    InsertSummary LocateSummary Packed ParseError QuerySummary RecordCounts RecordHits ResourceError
+    SbfError ScreenSummary SearchOptions SheetSummary SuffixSorter UsageError WorkerLostError
+    pack screen screen_samples
+"""
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_the_public_names_are_the_released_ones():
+    assert sbf_dask.__all__ == sorted(RELEASED.split())
+    assert [getattr(sbf_dask, name).__name__ for name in sbf_dask.__all__] == sbf_dask.__all__
+
+
+def test_imports_point_down_and_only_the_cluster_layer_knows_dask():
+    wrong = []
+    for path in PACKAGE.rglob("*.py"):
+        level = LEVELS.get(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), 0)
+        for package, *inner in imports(path):
+            if package == "sbf_dask" and inner:
+                needed = LEVELS.get(inner[0], 0)
+            else:
+                needed = LEVELS["cluster"] * package.startswith(("dask", "distributed"))
+            if needed > level:
+                wrong.append(f"{path.relative_to(PACKAGE)} imports {'.'.join([package, *inner])}")
+    assert not wrong
