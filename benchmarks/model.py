@@ -10,7 +10,7 @@ from benchmarks.suite import table
 from benchmarks.workloads import COLUMNS, READ_BASES, RECORD_BYTES
 from sbf_dask import Config
 from sbf_dask.backends.base import COUNTS
-from sbf_dask.sizing import DEFAULT_BITS_PER_KMER
+from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.staging import Staging
 
 NEEDS = ("scale", "scheduler")

@@ -75,7 +75,7 @@ def write_reads(path, genome, reads, mate=1):
 
 
 def write_gzip(path, source, linked):
-    """One member at level 4, flushed every 4 MiB. If `linked`, matches reach back across flushes."""
+    """One member at level 4, flushed every 4 MiB. If `linked`, matches cross the flushes."""
     text = np.memmap(source, np.uint8, "r")
 
     def deflate(at):

@@ -11,8 +11,15 @@ __version__ = "1.0.0"
 
 if TYPE_CHECKING:
     from sbf_dask.alphabet import Alphabet as Alphabet
-    from sbf_dask.batches import RecordCounts as RecordCounts
-    from sbf_dask.calling import Call as Call
+    from sbf_dask.bloom.batches import RecordCounts as RecordCounts
+    from sbf_dask.bloom.calling import Call as Call
+    from sbf_dask.bloom.filter import DeviceView as DeviceView
+    from sbf_dask.bloom.filter import Filter as Filter
+    from sbf_dask.bloom.packing import Packed as Packed
+    from sbf_dask.bloom.packing import pack as pack
+    from sbf_dask.bloom.reports import InsertSummary as InsertSummary
+    from sbf_dask.bloom.reports import QuerySummary as QuerySummary
+    from sbf_dask.bloom.reports import RecordHits as RecordHits
     from sbf_dask.cluster.exact import DistributedIndex as DistributedIndex
     from sbf_dask.cluster.filter import DistributedFilter as DistributedFilter
     from sbf_dask.config import Config as Config
@@ -26,13 +33,6 @@ if TYPE_CHECKING:
     from sbf_dask.exact.jobs import LocateSummary as LocateSummary
     from sbf_dask.exact.placement import SearchOptions as SearchOptions
     from sbf_dask.exact.sorter import SuffixSorter as SuffixSorter
-    from sbf_dask.filter import DeviceView as DeviceView
-    from sbf_dask.filter import Filter as Filter
-    from sbf_dask.packing import Packed as Packed
-    from sbf_dask.packing import pack as pack
-    from sbf_dask.reports import InsertSummary as InsertSummary
-    from sbf_dask.reports import QuerySummary as QuerySummary
-    from sbf_dask.reports import RecordHits as RecordHits
     from sbf_dask.screening.plate import screen_samples as screen_samples
     from sbf_dask.screening.single import screen as screen
     from sbf_dask.screening.summary import ScreenSummary as ScreenSummary
@@ -40,8 +40,11 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "alphabet": ["Alphabet"],
-    "batches": ["RecordCounts"],
-    "calling": ["Call"],
+    "bloom.batches": ["RecordCounts"],
+    "bloom.calling": ["Call"],
+    "bloom.filter": ["Filter", "DeviceView"],
+    "bloom.packing": ["pack", "Packed"],
+    "bloom.reports": ["InsertSummary", "QuerySummary", "RecordHits"],
     "cluster.exact": ["DistributedIndex"],
     "cluster.filter": ["DistributedFilter"],
     "config": ["Config"],
@@ -53,9 +56,6 @@ _NAMES = {
     "exact.jobs": ["LocateSummary"],
     "exact.placement": ["SearchOptions"],
     "exact.sorter": ["SuffixSorter"],
-    "filter": ["Filter", "DeviceView"],
-    "packing": ["pack", "Packed"],
-    "reports": ["InsertSummary", "QuerySummary", "RecordHits"],
     "screening.plate": ["screen_samples"],
     "screening.single": ["screen"],
     "screening.summary": ["ScreenSummary", "SheetSummary"],

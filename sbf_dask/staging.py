@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sbf_dask.config import whole_number
-from sbf_dask.fastx.chunk import MAX_CHUNK_BYTES
 
 LANES = 4  # chunks that one device works on at once
 MIN_CHUNK_BYTES = 1 << 10
+MAX_CHUNK_BYTES = 1 << 30
 
 _BYTES_PER_INPUT_BYTE = 12  # text, letters, line and record tables, bit planes, packed runs
 _CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very short records

@@ -6,14 +6,14 @@ from functools import partial
 import click
 
 from sbf_dask.alphabet import NAMED
-from sbf_dask.building import build as build_filter
+from sbf_dask.bloom.building import build as build_filter
+from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
+from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER, check_sizing
 from sbf_dask.cli.options import Size, job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError, size_text
 from sbf_dask.fastx.inputs import Access, fastx_inputs
-from sbf_dask.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
-from sbf_dask.sizing import DEFAULT_BITS_PER_KMER, check_sizing
 from sbf_dask.storage.atomic import check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 

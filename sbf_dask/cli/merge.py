@@ -2,9 +2,9 @@
 
 import click
 
+from sbf_dask.bloom.operations import check_compatible
 from sbf_dask.cli.options import job_options
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.operations import check_compatible
 from sbf_dask.storage.atomic import check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 

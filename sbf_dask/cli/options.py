@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.staging import Staging
 

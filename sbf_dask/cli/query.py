@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import click
 
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.errors import writing

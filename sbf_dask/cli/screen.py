@@ -9,7 +9,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.errors import InputError, ResourceError, UsageError

@@ -16,17 +16,17 @@ import pyarrow as pa
 from distributed import get_worker
 from distributed.protocol import to_serialize
 
-from sbf_dask import arrays, batches
 from sbf_dask.backends.base import COUNTS
-from sbf_dask.calling import Call
+from sbf_dask.bloom import arrays, batches
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.jobs import Counted, Query
+from sbf_dask.bloom.reports import report_batch, report_schema, whole_rows
 from sbf_dask.cluster import plugin
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.errors import UsageError, WorkerLostError
 from sbf_dask.fastx.chunk import Chunk, ChunkError
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, FastxInput, Input
-from sbf_dask.jobs import Counted, Query
-from sbf_dask.reports import report_batch, report_schema, whole_rows
 from sbf_dask.running.run import Context, Extent, Job
 
 

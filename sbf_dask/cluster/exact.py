@@ -5,13 +5,13 @@ from typing import Self
 
 from distributed import Client
 
+from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.cluster.crew import Crew, recovering
 from sbf_dask.cluster.filter import DistributedFilter, _client
 from sbf_dask.cluster.runner import ClusterRunner
 from sbf_dask.exact.building import build_index
 from sbf_dask.exact.index import IndexOperations
 from sbf_dask.fastx.inputs import Sources, fastx_inputs
-from sbf_dask.operations import FilterOperations
 from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target

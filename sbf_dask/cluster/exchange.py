@@ -186,7 +186,9 @@ class RoutedTable(Table):
             answer = call.result()
         except (OSError, CancelledError) as error:
             name = self._layout.members[owner].name
-            raise WorkerLostError(f"worker {name} did not answer ({error!r})") from None
+            raise WorkerLostError(
+                f"worker {name} did not answer ({type(error).__name__})"
+            ) from None
         finally:
             with self._lock:
                 self._calls.discard(call)

@@ -10,12 +10,15 @@ import dask
 import numpy as np
 from distributed import Client, get_client
 
-from sbf_dask import batches
-from sbf_dask.batches import RecordsInput, SequenceInput
-from sbf_dask.building import build
-from sbf_dask.calling import Call
+from sbf_dask.bloom import batches
+from sbf_dask.bloom.batches import RecordsInput, SequenceInput
+from sbf_dask.bloom.building import build
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.inserting import Insertion
+from sbf_dask.bloom.operations import FilterOperations, Step, Value
+from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.cluster import collections
-from sbf_dask.cluster.crew import Crew, Unrecoverable, deadline_seconds
+from sbf_dask.cluster.crew import STALL_DEADLINES, Crew, Unrecoverable, deadline_seconds
 from sbf_dask.cluster.exchange import RoutedTable, Traffic
 from sbf_dask.cluster.layout import PLACEMENTS, Member, common_backend
 from sbf_dask.cluster.plugin import Holdings
@@ -24,10 +27,7 @@ from sbf_dask.cluster.runner import ClusterRunner
 from sbf_dask.config import Config, whole_number
 from sbf_dask.errors import UsageError, WorkerLostError
 from sbf_dask.fastx.inputs import Sources, fastx_inputs
-from sbf_dask.inserting import Insertion
-from sbf_dask.operations import FilterOperations, Step, Value
 from sbf_dask.running.runner import Runner
-from sbf_dask.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.staging import LANES, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.container import Draft
@@ -173,7 +173,7 @@ class DistributedFilter(FilterOperations):
             tuple(member.address for member in self._crew.members),
             self._runner().cutting(symbol_width=width),
             width,
-            20 * deadline_seconds(),
+            STALL_DEADLINES * deadline_seconds(),
         )
 
     def _insert_collection(self, data: Any) -> int:

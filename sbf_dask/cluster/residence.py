@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import dask
 
+from sbf_dask.bloom.operations import Step
 from sbf_dask.cluster.crew import Crew, Unrecoverable, deadline_seconds, new_key, recovering
 from sbf_dask.cluster.exchange import ExchangeSettings
 from sbf_dask.cluster.layout import Layout, plan_layout
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.config import Config
 from sbf_dask.errors import SbfError, UsageError, WorkerLostError
-from sbf_dask.operations import Step
 from sbf_dask.staging import Staging
 
 Value = TypeVar("Value")

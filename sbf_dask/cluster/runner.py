@@ -8,6 +8,7 @@ from typing import Any
 
 from sbf_dask.cluster.crew import (
     MAX_RECOVERIES,
+    STALL_DEADLINES,
     Crew,
     Unrecoverable,
     deadline_seconds,
@@ -25,8 +26,6 @@ from sbf_dask.running.cursor import Executor
 from sbf_dask.running.run import Job, streams_among
 from sbf_dask.running.runner import Runner
 from sbf_dask.staging import Staging
-
-_STALL_DEADLINES = 20  # a worker whose heart beats but whose tasks stand still is lost after this
 
 
 class ClusterRunner(Runner):
@@ -148,7 +147,7 @@ class _Tasks:
     def wait(self, futures: Sequence[Future[Any]]) -> None:
         self._crew.wait(futures)
         self._note_finished()
-        limit = _STALL_DEADLINES * deadline_seconds()
+        limit = STALL_DEADLINES * deadline_seconds()
         for member in set(self._pending.values()):
             if self._crew.clock - self._busy_since.setdefault(member, self._crew.clock) > limit:
                 self._crew.shun(member.address)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sbf_dask.alphabet import DNA
 from sbf_dask.backends.base import HIT, VALID, Symbols
+from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.config import Config
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.exact import dna
@@ -17,7 +18,6 @@ from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.site import Site
 from sbf_dask.exact.tasks import Done, run_tasks
 from sbf_dask.exact.text import PADDING_WORDS, word_count
-from sbf_dask.operations import FilterOperations
 from sbf_dask.running.run import Context
 from sbf_dask.running.runner import Runner
 from sbf_dask.storage.atomic import Target

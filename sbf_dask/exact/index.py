@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from sbf_dask.arrays import host_records
-from sbf_dask.batches import RecordsInput
+from sbf_dask.bloom.arrays import host_records
+from sbf_dask.bloom.batches import RecordsInput
+from sbf_dask.bloom.reports import as_text
 from sbf_dask.errors import UsageError
 from sbf_dask.exact.building import build_index
 from sbf_dask.exact.filtering import FilterSource, filtered_runner
@@ -18,7 +19,6 @@ from sbf_dask.exact.locating import Search
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.site import LocalSite, Site
 from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
-from sbf_dask.reports import as_text
 from sbf_dask.running.runner import Progress
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
 

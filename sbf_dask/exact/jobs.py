@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbf_dask.backends.base import HIT, Backend
+from sbf_dask.bloom.jobs import symbols_of
 from sbf_dask.errors import InputError, ResourceError, size_text
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
@@ -18,7 +19,6 @@ from sbf_dask.exact.reference import Layout, binary_array
 from sbf_dask.exact.searcher import Reads, Searcher
 from sbf_dask.fastx.chunk import MAX_READ_LETTERS, Chunk, Records
 from sbf_dask.fastx.sniffing import looks_like_protein
-from sbf_dask.jobs import symbols_of
 from sbf_dask.running.run import Context, Extent
 from sbf_dask.threads import parallel_map
 

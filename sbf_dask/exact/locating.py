@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xopen import xopen
 
+from sbf_dask.bloom.reports import as_text
 from sbf_dask.errors import writing
 from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
 from sbf_dask.exact.loci import SCHEMA, all_loci
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.fastx.inputs import Input
-from sbf_dask.reports import as_text
 from sbf_dask.running.ordering import in_input_order, results
 from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.storage.atomic import AtomicOutputs, Target

@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from sbf_dask.backends import select_backend
-from sbf_dask.filter import Filter
-from sbf_dask.operations import FilterOperations
+from sbf_dask.bloom.filter import Filter
+from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.running.local import LocalRunner
 from sbf_dask.running.runner import Runner
 from sbf_dask.staging import Staging

@@ -14,7 +14,6 @@ Format = Literal["fasta", "fastq"]
 
 MAX_TITLE_BYTES = 1 << 20
 MAX_READ_LETTERS = 1 << 26  # of a FASTQ record; a FASTA record has no limit
-MAX_CHUNK_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sbf_dask.errors import InputError, size_text
-from sbf_dask.fastx.chunk import MAX_CHUNK_BYTES, MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
+from sbf_dask.fastx.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
 from sbf_dask.fastx.sniffing import sniff
 from sbf_dask.fastx.windows import Window
+from sbf_dask.staging import MAX_CHUNK_BYTES
 
 _WHITE_SPACE = b" \t\n\v\f\r"
 _FIRST_LOOK_BYTES = 4096

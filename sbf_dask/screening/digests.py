@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.screening.multiqc import multiqc_text
 from sbf_dask.screening.outputs import write_text
 from sbf_dask.screening.page import page_text

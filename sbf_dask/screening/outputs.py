@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from sbf_dask.bloom.reports import protein_message
 from sbf_dask.errors import writing
-from sbf_dask.reports import protein_message
 from sbf_dask.screening.job import Screened
 from sbf_dask.screening.selection import Encoded, compress, compression_of
 from sbf_dask.screening.summary import ScreenSummary

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sbf_dask import __version__
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.screening.summary import FRACTION_STEPS, ScreenSummary, SheetSummary, percent_text
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import xxhash
 
+from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.errors import UsageError
-from sbf_dask.operations import FilterOperations
 from sbf_dask.running.runner import Runner
 from sbf_dask.screening.names import check_name
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary

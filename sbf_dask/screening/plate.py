@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sbf_dask import __version__
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.errors import SbfError, UsageError, writing
 from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.running.runner import Progress

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sbf_dask.reports import Rows, from_numpy, id_array, report_batch, report_schema
+from sbf_dask.bloom.reports import Rows, from_numpy, id_array, report_batch, report_schema
 from sbf_dask.screening.job import Evidence, Screened
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import open_report

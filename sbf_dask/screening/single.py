@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from sbf_dask.calling import Call
+from sbf_dask.bloom.calling import Call
 from sbf_dask.errors import UsageError
 from sbf_dask.fastx.inputs import FastxInput, Input, Sources, fastx_inputs
 from sbf_dask.fastx.mates import MatedInput

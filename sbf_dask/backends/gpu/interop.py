@@ -5,7 +5,6 @@ from typing import Any
 
 import cupy
 
-from sbf_dask.arrays import is_on_device
 from sbf_dask.backends.base import Array
 from sbf_dask.errors import UsageError
 
@@ -27,8 +26,6 @@ def as_stream(stream: Any) -> Any:
 
 def on_device(name: str, value: Any, device: int) -> Array:
     """The current stream is made to wait for the work that produces the array."""
-    if not is_on_device(value):
-        raise UsageError(f"{name} is on the host, and the input is on the GPU; move it there")
     if isinstance(value, cupy.ndarray):
         array = value
     elif hasattr(value, "__dlpack__"):

@@ -19,7 +19,6 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
-#define __align__(bytes) alignas(bytes)
 #define __shared__ thread_local
 
 struct Index { unsigned x = 0, y = 0, z = 0; };
@@ -119,8 +118,6 @@ inline void __syncthreads() {
   for (const unsigned round = barrier_round; round == barrier_round;) emulation::pause();
 }
 inline void __syncwarp(unsigned mask = ~0u) { emulation::meet(mask, 0); }
-inline void __threadfence() {}
-inline void __trap() { abort(); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
   return (T)emulation::meet(mask, (emulation::Value)value)[lane & 31];
@@ -133,24 +130,13 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, int by) {
   const int lane = threadIdx.x % 32;
   return __shfl_sync(mask, value, lane + by < 32 ? lane + by : lane);
 }
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
-  return __shfl_sync(mask, value, threadIdx.x % 32 ^ flip);
-}
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return emulation::fold(mask, vote, 0, [](auto all, auto v, int lane) { return all | v << lane; });
 }
-inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
-inline bool __all_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) == mask; }
 inline unsigned __match_any_sync(unsigned mask, emulation::Value own) {
   return emulation::fold(mask, own, 0, [=](auto all, auto v, int lane) {
     return all | (emulation::Value)(v == own) << lane;
   });
-}
-inline unsigned __reduce_add_sync(unsigned mask, unsigned value) {
-  return emulation::fold(mask, value, 0, [](auto all, auto v, int) { return all + v; });
-}
-inline unsigned __reduce_max_sync(unsigned mask, unsigned value) {
-  return emulation::fold(mask, value, 0, [](auto all, auto v, int) { return std::max(all, v); });
 }
 
 template <class A, class B> constexpr auto min(A a, B b) { return std::min<decltype(a + b)>(a, b); }
@@ -165,9 +151,6 @@ inline unsigned __brev(unsigned x) {
   x = (x >> 1 & 0x55555555) | (x & 0x55555555) << 1;
   x = (x >> 2 & 0x33333333) | (x & 0x33333333) << 2;
   return __builtin_bswap32((x >> 4 & 0x0F0F0F0F) | (x & 0x0F0F0F0F) << 4);
-}
-inline unsigned long long __brevll(unsigned long long x) {
-  return (unsigned long long)__brev(x) << 32 | __brev(x >> 32);
 }
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   for (int at = 0; at < 32; at += 8) sum += (a >> at & 255) * (b >> at & 255);
@@ -187,9 +170,6 @@ inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned by) {
 }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
   return __funnelshift_rc(low, high, by & 31);
-}
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
-  return __funnelshift_rc(low, high, 32 - (by & 31));
 }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   unsigned result = 0;

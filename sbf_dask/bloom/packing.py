@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from sbf_dask import arrays
 from sbf_dask.alphabet import Alphabet
 from sbf_dask.backends import select_backend
 from sbf_dask.backends.base import Array
+from sbf_dask.bloom import arrays
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError
 

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from sbf_dask import __version__
+from sbf_dask.bloom.jobs import Inserted
+from sbf_dask.bloom.reports import InsertSummary
 from sbf_dask.errors import writing
 from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.jobs import Inserted
-from sbf_dask.reports import InsertSummary
 from sbf_dask.running.cursor import Position
 from sbf_dask.running.run import Extent
 from sbf_dask.storage.atomic import AtomicOutputs, Target, remove_partial_files

@@ -7,12 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from sbf_dask.calling import Call
-from sbf_dask.config import Config
-from sbf_dask.errors import UsageError
-from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.jobs import Query, detail
-from sbf_dask.reports import (
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.jobs import Query, detail
+from sbf_dask.bloom.reports import (
     QuerySummary,
     RecordHits,
     Rows,
@@ -21,6 +18,9 @@ from sbf_dask.reports import (
     whole_records,
     whole_rows,
 )
+from sbf_dask.config import Config
+from sbf_dask.errors import UsageError
+from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.running.ordering import in_input_order, results
 from sbf_dask.running.run import Job
 from sbf_dask.running.runner import Progress, Runner

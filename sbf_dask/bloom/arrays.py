@@ -10,7 +10,7 @@ from sbf_dask.alphabet import Alphabet
 from sbf_dask.backends.base import Symbols
 from sbf_dask.config import whole_number
 from sbf_dask.errors import UsageError
-from sbf_dask.fastx.chunk import MAX_CHUNK_BYTES
+from sbf_dask.staging import MAX_CHUNK_BYTES
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
 

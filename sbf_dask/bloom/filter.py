@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sbf_dask.arrays import is_on_device
 from sbf_dask.backends import KERNEL_FOLDER, select_backend
 from sbf_dask.backends.base import Array
-from sbf_dask.batches import RecordCounts, RecordsInput, SequenceInput, insert_batch
-from sbf_dask.building import build
+from sbf_dask.bloom.arrays import is_on_device
+from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput, insert_batch
+from sbf_dask.bloom.building import build
+from sbf_dask.bloom.inserting import Insertion
+from sbf_dask.bloom.operations import FilterOperations, Step, Value
+from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, UsageError, size_text
 from sbf_dask.fastx.inputs import Sources
-from sbf_dask.inserting import Insertion
-from sbf_dask.operations import FilterOperations, Step, Value
 from sbf_dask.running.local import LocalRunner
 from sbf_dask.running.runner import Runner
-from sbf_dask.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.staging import LANES, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile, write_filter
 from sbf_dask.table import Table
 
 if TYPE_CHECKING:
-    from sbf_dask.device import DeviceOperations
+    from sbf_dask.bloom.device import DeviceOperations
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Filter(FilterOperations):
     def _device(self, stream: Any) -> AbstractContextManager["DeviceOperations"]:
         if self.backend != "gpu":
             raise UsageError("the input is on a GPU, and this filter is on the cpu back end")
-        from sbf_dask.device import DeviceOperations
+        from sbf_dask.bloom.device import DeviceOperations
 
         return DeviceOperations(self._table, self._table.backend).on_stream(stream)  # type: ignore[arg-type]
 

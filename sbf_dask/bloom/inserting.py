@@ -9,17 +9,17 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from sbf_dask.backends import select_backend
-from sbf_dask.checkpoint import Checkpoint, InsertProgress
+from sbf_dask.bloom.checkpoint import Checkpoint, InsertProgress
+from sbf_dask.bloom.jobs import Insert, ListKmers, sorted_distinct
+from sbf_dask.bloom.reports import InsertSummary, protein_message
+from sbf_dask.bloom.sizing import no_kmers_error
 from sbf_dask.config import Config
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, FastxInput, Sources, fastx_inputs
-from sbf_dask.jobs import Insert, ListKmers, sorted_distinct
-from sbf_dask.reports import InsertSummary, protein_message
 from sbf_dask.running.local import LocalRunner
 from sbf_dask.running.ordering import results
 from sbf_dask.running.runner import Progress, Runner
-from sbf_dask.sizing import no_kmers_error
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target, check_outputs
 

@@ -7,14 +7,14 @@ from typing import Any
 import cupy
 import numpy as np
 
-from sbf_dask import arrays, batches
 from sbf_dask.backends.base import Array, Symbols
 from sbf_dask.backends.gpu import interop
 from sbf_dask.backends.gpu.backend import GpuBackend
-from sbf_dask.batches import RecordCounts
+from sbf_dask.bloom import arrays, batches
+from sbf_dask.bloom.batches import RecordCounts
+from sbf_dask.bloom.jobs import symbols_of
 from sbf_dask.errors import UsageError
 from sbf_dask.fastx.chunk import Records
-from sbf_dask.jobs import symbols_of
 from sbf_dask.table import Table
 
 
@@ -55,6 +55,8 @@ class DeviceOperations:
         return flags.view(np.bool_), targets
 
     def _array(self, name: str, value: Any) -> Array:
+        if not arrays.is_on_device(value):
+            raise UsageError(f"{name} is on the host, and the input is on the GPU; move it there")
         return interop.on_device(name, value, self._backend.device)
 
     def _symbols(self, data: Any, symbols: int | None) -> Symbols:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sbf_dask.backends.base import Array, Symbols
+from sbf_dask.bloom.jobs import count_records, hit_flags, symbols_of
 from sbf_dask.config import Config
 from sbf_dask.fastx.chunk import Records
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access
-from sbf_dask.jobs import count_records, hit_flags, symbols_of
 from sbf_dask.running.run import Context, Extent
 
 Gather = Callable[[Array, Array, Array, Array, int], Array]

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from sbf_dask.backends.base import COUNTS
-from sbf_dask.calling import Call
-from sbf_dask.jobs import Counted, Detailed
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.jobs import Counted, Detailed
 
 logger = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from sbf_dask.inserting import Insertion
-from sbf_dask.operations import FilterOperations
-from sbf_dask.reports import InsertSummary
+from sbf_dask.bloom.inserting import Insertion
+from sbf_dask.bloom.operations import FilterOperations
+from sbf_dask.bloom.reports import InsertSummary
+from sbf_dask.bloom.sizing import bits_for, no_kmers_error, warn_if_minimizers_are_few
 from sbf_dask.running.runner import Progress, Runner
-from sbf_dask.sizing import bits_for, no_kmers_error, warn_if_minimizers_are_few
 
 AnyFilter = TypeVar("AnyFilter", bound=FilterOperations)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbf_dask.backends.base import SKETCH_INDEX_BITS
+from sbf_dask.bloom.jobs import Sketch
+from sbf_dask.bloom.reports import protein_message
 from sbf_dask.config import SHARD_BITS, Config
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.fastx.inputs import Access, FastxInput
-from sbf_dask.jobs import Sketch
-from sbf_dask.reports import protein_message
 from sbf_dask.running.ordering import results
 from sbf_dask.running.runner import Progress, Runner
 

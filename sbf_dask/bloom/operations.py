@@ -10,17 +10,17 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from sbf_dask import arrays, batches
 from sbf_dask.backends.base import COUNTS, Array, Symbols
-from sbf_dask.batches import RecordCounts, RecordsInput, SequenceInput
-from sbf_dask.calling import Call
+from sbf_dask.bloom import arrays, batches
+from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
+from sbf_dask.bloom.querying import FastxQuery
+from sbf_dask.bloom.reports import InsertSummary, QuerySummary, RecordHits
 from sbf_dask.config import SHARD_BITS, Config, shards_for
 from sbf_dask.errors import UsageError
 from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
-from sbf_dask.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
 from sbf_dask.occupancy import Occupancy
-from sbf_dask.querying import FastxQuery
-from sbf_dask.reports import InsertSummary, QuerySummary, RecordHits
 from sbf_dask.running.ordering import results
 from sbf_dask.running.run import Job
 from sbf_dask.running.runner import Progress, Runner

@@ -1,0 +1,1 @@
+"""The filter on one device, and the operations that the cluster layer builds on."""
