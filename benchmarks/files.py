@@ -168,7 +168,7 @@ def peak_use(work, copies, backend):
         loaded.query_fastx(work.path("tiny.fq"), report)
         report.unlink()
         start = time.perf_counter()
-        reads = loaded.query_fastx([work.path("reads.fq")] * copies, report).records
+        reads = loaded.query_fastx([work.path("4m.fq")] * copies, report).records
         found = {"reads": reads, "seconds": round(time.perf_counter() - start, 2)}
         report.unlink()
         found["host_mib"] = peak_resident_bytes() >> 20
@@ -184,7 +184,7 @@ def growth(work, backend):
     """Ten times the reads, each in a fresh process."""
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with fresh:
-        return [fresh.submit(peak_use, work, copies, backend).result() for copies in (1, 10)]
+        return [fresh.submit(peak_use, work, copies, backend).result() for copies in (3, 30)]
 
 
 def cpu_rate(work):

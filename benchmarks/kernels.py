@@ -106,7 +106,9 @@ def run(setup):
         with xopen(setup.host_genome, "rb", threads=0) as lines:
             text = b"".join(b"N" if line[:1] == b">" else line.strip() for line in lines)
         letters = cupy.asarray(np.frombuffer(text, np.uint8))
-        results["small"]["genome"] = rates(Config(), bits, letters, letters[::-1].copy())
+        results["small"]["genome"] = rates(
+            Config(), SIZES["small"][1], letters, letters[::-1].copy()
+        )
     return results
 
 

@@ -59,9 +59,12 @@ class Runner(ABC):
             while waiting or active:
                 try:
                     self._top_up(executor, waiting, active)
-                    ready = [cursor for cursor in active if cursor.has_event()]
+                    # Only streams report side by side. Other inputs take turns, in their order.
+                    first = next((cursor for cursor in active if not cursor.is_stream), None)
+                    heard = [cursor for cursor in active if cursor.is_stream or cursor is first]
+                    ready = [cursor for cursor in heard if cursor.has_event()]
                     if not ready:
-                        executor.wait([future for cursor in active for future in cursor.awaited()])
+                        executor.wait([future for cursor in heard for future in cursor.awaited()])
                     for cursor in ready:
                         event = cursor.next_event()
                         if event.result is None:

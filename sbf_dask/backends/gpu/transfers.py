@@ -3,7 +3,6 @@
 While the driver copies pageable memory, it holds up the CUDA calls of every other thread.
 """
 
-from collections import deque
 from collections.abc import Callable
 
 import cupy
@@ -15,10 +14,6 @@ from sbf_dask.threads import parallel_map
 # Threads take turns at the GIL between calls, which limits the pieces a second, not their bytes.
 _PIECE_BYTES = 32 << 20
 _DOWNLOAD_BYTES = 8 << 20
-
-# A thread reads its next piece while its last one is copied, whose buffer waits here.
-_PIECES_ON_THEIR_WAY = 8
-_on_their_way: deque[tuple[cupy.cuda.Event, np.ndarray]] = deque()
 
 
 def _pinned(size: int) -> np.ndarray:
@@ -43,14 +38,10 @@ def fill(target: Array, read: Callable[[np.ndarray, int], None]) -> None:
     def copy(piece: Array, buffer: np.ndarray, offset: int) -> None:
         read(buffer, offset)
         piece.set(buffer, stream)
-        _on_their_way.append((stream.record(cupy.cuda.Event(disable_timing=True)), buffer))
-        if len(_on_their_way) > _PIECES_ON_THEIR_WAY:
-            sent, _held_until_then = _on_their_way.popleft()
-            sent.synchronize()
+        stream.synchronize()
 
     stream = cupy.cuda.get_current_stream()
     _in_pieces(target, copy)
-    stream.synchronize()
 
 
 def drain(source: Array, write: Callable[[np.ndarray, int], None]) -> None:
