@@ -68,7 +68,7 @@ def read_block(genome, block, mate=1):
 
 
 def write_reads(path, genome, reads, mate=1):
-    blocks = range(reads // _BLOCK_READS)
+    blocks = range(-(-reads // _BLOCK_READS))
     with open(path, "wb") as file:
         for block in map_ahead(lambda block: read_block(genome, block, mate), blocks, ahead=32):
             file.write(block.data)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sbf_dask.config import whole_number
+from sbf_dask.threads import core_count
 
 LANES = 4  # chunks that one device works on at once
 MIN_CHUNK_BYTES = 1 << 10
@@ -11,10 +12,18 @@ MAX_CHUNK_BYTES = 1 << 30
 
 _BYTES_PER_INPUT_BYTE = 12  # text, letters, line and record tables, bit planes, packed runs
 _CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very short records
-_CHUNK_BYTES = {"gpu": 512 << 20, "cpu": 16 << 20}
+_GPU_CHUNK_BYTES = 512 << 20
+_CHUNK_BYTES_PER_CORE = 4 << 20
 _LEAST_DEFAULT_CHUNK_BYTES = 2 << 20
 _WHOLE_RECORD_CHUNK_BYTES = 128 << 20  # screening and locating bring much of these to the host
 _STREAM_CHUNK_BYTES = 64 << 20  # these wait in host memory
+
+
+def _default_chunk_bytes(backend: str) -> int:
+    """Enough work to outweigh a task's few milliseconds of Python, which no two threads share."""
+    if backend == "gpu":
+        return _GPU_CHUNK_BYTES
+    return _CHUNK_BYTES_PER_CORE * min(max(core_count(), 4), 16)
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Staging:
             whole_number("staging_bytes", self.cap_bytes, 1 << 20, 1 << 62)
 
     def chunk_bytes(self, backend: str) -> int:
-        size = min(self.chunk_size or _CHUNK_BYTES[backend], self.largest_default)
+        size = min(self.chunk_size or _default_chunk_bytes(backend), self.largest_default)
         if self.cap_bytes is None:
             return size
         return min(size, self.cap_bytes // (LANES * _CAPPED_BYTES_PER_INPUT_BYTE))

@@ -23,7 +23,7 @@ from sbf_dask.config import Config
 from sbf_dask.fastx.chunk import Records
 from sbf_dask.threads import parallel_map
 
-_SLICE = 512 * TILE  # whole tiles, so that no two threads write one word of a plane
+_SLICE = 1024 * TILE  # whole tiles, so that no two threads write one word of a plane
 _NO_PLANE = np.empty(0, np.uint32)
 
 

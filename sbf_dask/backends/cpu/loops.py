@@ -31,7 +31,7 @@ from sbf_dask.backends.cpu.scheme import (
 Text = tuple[np.ndarray, np.ndarray, int]  # letters or packed words, and the number of symbols
 Range = tuple[np.ndarray, int, int]  # words, shards in the filter, the first shard
 
-_PREFETCH_RUNS = 12
+_PREFETCH_RUNS = 24
 
 
 @njit(cache=True)
@@ -54,6 +54,12 @@ def _locate(shards: Range, shard: Any) -> int:
 
 
 @njit(inline="always")
+def _prefetch_first(shards: Range, tile: Tile) -> None:
+    for run in range(_PREFETCH_RUNS):
+        prefetch(shards[0], _locate(shards, tile.run_shards[run]))
+
+
+@njit(inline="always")
 def _locate_ahead(shards: Range, tile: Tile, run: int) -> int:
     # A prefetch cannot fault, so the shard need not be ours, nor the run exist.
     prefetch(shards[0], 4 * (np.int64(tile.run_shards[run + _PREFETCH_RUNS]) - shards[2]))
@@ -67,6 +73,7 @@ def insert(
     tile, inserted = new_tile(), 0
     for first in range(start, stop, TILE):
         runs = _find_runs(scheme, tile, text, first, skipped, shards[1])
+        _prefetch_first(shards, tile)
         hash_smers(scheme, tile, TILE)
         for run in range(runs):
             at, length = _locate_ahead(shards, tile, run), tile.run_lengths[run]
@@ -81,24 +88,36 @@ def probe(
     start: int, stop: int, scheme: Scheme, text: Text, shards: Range, planes: np.ndarray
 ) -> None:
     tile, nothing = new_tile(), np.empty(0, np.uint32)
-    valid, last, hit, sparse = planes[VALID], planes[LAST], planes[HIT], planes[SPARSE]
+    words, digests, starts, lengths = shards[0], tile.digests, tile.run_starts, tile.run_lengths
+    # Hits and sparse hits, one place after the word that their run starts in.
+    found = np.zeros((2, TILE // 32 + 1), np.uint64)
     for first in range(start, stop, TILE):
         runs = _find_runs(scheme, tile, text, first, nothing, shards[1])
+        _prefetch_first(shards, tile)
         hash_smers(scheme, tile, TILE)
+        found[:] = 0
         for run in range(runs):
-            at = _locate_ahead(shards, tile, run)
-            begin, length = tile.run_starts[run], tile.run_lengths[run]
-            end = begin + length
-            mark(valid, first + begin, low_bits(length))
-            if not tile.valid[end] or tile.keys[end] != tile.keys[begin]:
-                mark(last, first + end - 1, ONE)
-            if at < 0:
-                continue
-            hits = find_hits(scheme, shards[0], at, tile.digests, begin, length)
-            if hits:
-                mark(hit, first + begin, hits)
-                if is_sparse(shards[0], at):
-                    mark(sparse, first + begin, hits)
+            at, begin = _locate_ahead(shards, tile, run), u64(starts[run])
+            if at >= 0:
+                hits = find_hits(scheme, words, at, digests, starts[run], lengths[run])
+                hits <<= begin & u64(31)
+                found[0, (begin >> u64(5)) + ONE] |= hits
+                found[1, (begin >> u64(5)) + ONE] |= hits * u64(is_sparse(words, at))
+        valid, last = tile.valid.view(np.uint64), tile.last.view(np.uint64)
+        for word in range(TILE // 32):
+            own = first // 32 + word
+            planes[VALID, own], planes[LAST, own] = _as_bits(valid, word), _as_bits(last, word)
+            planes[HIT, own] = found[0, word + 1] | found[0, word] >> u64(32)
+            planes[SPARSE, own] = found[1, word + 1] | found[1, word] >> u64(32)
+
+
+@njit(inline="always")
+def _as_bits(flags: np.ndarray, word: int) -> Any:
+    """32 flags, from eight in each item."""
+    bits = u64(0)
+    for i in range(4):
+        bits |= flags[4 * word + i] * u64(0x0102040810204080) >> u64(56) << u64(8 * i)
+    return bits
 
 
 @njit(nogil=True, cache=True)

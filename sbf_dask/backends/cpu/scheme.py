@@ -18,6 +18,7 @@ from sbf_dask.config import SPARSE_BITS, Config
 u64: Any = np.uint64
 ONE = u64(1)
 SPAN = TILE + 64  # a tile's symbols, with those of its last windows and of one more
+ROW = SPAN + 64  # of digests, with room for `find_hits` to read past the last
 
 
 class Scheme(NamedTuple):
@@ -32,16 +33,20 @@ class Scheme(NamedTuple):
     symbol_count: int
     longest_run: int
     letter_codes: np.ndarray
+    kmers_with_smer: np.ndarray  # for each s-mer of a run, a bit for each k-mer that holds it
 
     @classmethod
     def of(cls, config: Config) -> "Scheme":
-        alphabet = config.alphabet
+        alphabet, longest = config.alphabet, RunFormat.of(config).longest
+        smers = config.k - config.s + 1
+        tested = range(-(-(longest + smers - 1) // 16) * 16)
         return cls(
             *(config.k, config.s, config.m, config.hashes // 4, config.canonical),
             *(alphabet.symbol_bits, alphabet.symbol_width),
             *(len(alphabet.letters), alphabet.symbol_count),
-            RunFormat.of(config).longest,
+            longest,
             alphabet.letter_codes,
+            np.array([(2**smers - 1 << j >> smers - 1) % 2**32 for j in tested], np.uint64),
         )
 
 
@@ -51,8 +56,10 @@ class Tile(NamedTuple):
     forward: np.ndarray  # the next 64 bits of symbols, the earliest lowest
     reverse: np.ndarray  # the reverse complement of those 32 bases
     valid: np.ndarray
+    last: np.ndarray  # of its super-k-mer
     keys: np.ndarray
-    digests: np.ndarray
+    digests: np.ndarray  # a `ROW` for each round
+    edges: np.ndarray
     run_starts: np.ndarray  # these three by run
     run_lengths: np.ndarray
     run_shards: np.ndarray
@@ -60,9 +67,11 @@ class Tile(NamedTuple):
 
 @njit(cache=True)
 def new_tile() -> Tile:
-    wide, runs = np.zeros((5, SPAN), np.uint64), np.zeros((2, SPAN), np.int64)
-    valid = np.zeros(SPAN, np.uint8)
-    return Tile(wide[0], wide[1], valid, wide[2], wide[3], runs[0], runs[1], wide[4])
+    wide, at = np.zeros((4, SPAN), np.uint64), np.zeros((3, SPAN), np.int64)
+    flags, digests = np.zeros((2, SPAN), np.uint8), np.zeros(4 * ROW, np.uint64)
+    return Tile(
+        wide[0], wide[1], flags[0], flags[1], wide[2], digests, at[0], at[1], at[2], wide[3]
+    )
 
 
 @njit(inline="always")
@@ -166,22 +175,31 @@ def hash_smers(scheme: Scheme, tile: Tile, windows: int) -> None:
     for i in range(windows + scheme.k - scheme.s):
         smer = mer(forward[i], reverse[i], masks)
         digests[i] = fold((smer * u64(0xD6E8FEB86659FD93) + u64(0xBB67AE8584CAA73B)) >> u64(32))
+    for i in range(u64((scheme.rounds - 1) * ROW)):
+        digests[i + u64(ROW)] = fold(digests[i])
 
 
 @njit(cache=True)
 def list_runs(scheme: Scheme, tile: Tile, total_shards: int) -> int:
-    """Fill the arrays by run, and count the runs. Run ends are unpredictable, so none branches."""
-    valid, keys, starts, lengths = tile.valid, tile.keys, tile.run_starts, tile.run_lengths
-    runs, length, longest = u64(0), 0, scheme.longest_run
+    """Fill `last` and the arrays by run, and count the runs."""
+    valid, last, keys, edges = tile.valid, tile.last, tile.keys, tile.edges
     for i in range(TILE):
-        length = (length + 1) * valid[i]
-        starts[runs], lengths[runs] = i + 1 - length, length
-        ends = (keys[i] != keys[i + 1]) | (valid[i + 1] == 0) | (length == longest)
-        ends |= i == TILE - 1
-        runs += u64(ends & valid[i])
-        length *= not ends
-    for run in range(runs):
-        tile.run_shards[run] = multiply_high(mix(keys[u64(starts[run])]), u64(total_shards))
+        last[i] = valid[i] & ((keys[i] != keys[i + 1]) | (valid[i + 1] ^ 1))
+    # Where super-k-mers and gaps start is unpredictable, so listing them takes no branch.
+    count, ended = u64(0), np.uint8(1)
+    for i in range(TILE):
+        edges[count] = i
+        count += u64(ended | (valid[i] ^ valid[max(i - 1, 0)]))
+        ended = last[i]
+    edges[count] = TILE
+    starts, lengths, shards, runs = tile.run_starts, tile.run_lengths, tile.run_shards, u64(0)
+    for edge in range(count):
+        start, stop = edges[edge], edges[edge + ONE]
+        shard = multiply_high(mix(keys[u64(start)]), u64(total_shards))
+        while start < stop and valid[u64(start)]:
+            starts[runs], shards[runs] = start, shard
+            lengths[runs] = min(stop - start, scheme.longest_run)
+            start, runs = start + scheme.longest_run, runs + ONE
     return int(np.int64(runs))
 
 
@@ -189,19 +207,20 @@ def list_runs(scheme: Scheme, tile: Tile, total_shards: int) -> int:
 def find_hits(
     scheme: Scheme, words: np.ndarray, at: int, digests: np.ndarray, start: int, length: int
 ) -> Any:
-    """Bit i: the shard at `words[at]` holds k-mer i of the run at `start`."""
-    a, b, c, d = words[at], words[at + 1], words[at + 2], words[at + 3]
-    smers, six = u64(scheme.k - scheme.s + 1), u64(63)
-    hits = streak = u64(0)
-    for j in range(u64(start), u64(start + length) + smers - ONE):
-        digest, held = digests[j], ONE
-        for _ in range(scheme.rounds):
-            held &= a >> (digest & six) & b >> (digest >> u64(8) & six)
+    """Bit i: the shard at `words[at]` holds k-mer i of the run at `start`.
+
+    It tests the s-mers of the longest run, whatever the length, which makes it one vector loop.
+    """
+    a, b, c, d = words[u64(at)], words[u64(at + 1)], words[u64(at + 2)], words[u64(at + 3)]
+    missed, six, kmers_with = u64(0), u64(63), scheme.kmers_with_smer
+    for turn in range(scheme.rounds):
+        first = u64(turn * ROW + start)
+        for j in range(u64(len(kmers_with))):
+            digest = digests[first + j]
+            held = a >> (digest & six) & b >> (digest >> u64(8) & six)
             held &= c >> (digest >> u64(16) & six) & d >> (digest >> u64(24) & six)
-            digest = fold(digest)
-        streak = (streak + ONE) * held
-        hits = hits >> ONE | u64(streak >= smers) << six
-    return hits >> u64(64 - length)
+            missed |= ((held & ONE) - ONE) & kmers_with[j]
+    return ~missed & ((ONE << u64(length)) - ONE)
 
 
 @njit(inline="always")
@@ -211,11 +230,10 @@ def add_run(
     a = b = c = d = u64(0)
     six = u64(63)
     for j in range(u64(start), u64(start + length + scheme.k - scheme.s)):
-        digest = digests[j]
-        for _ in range(scheme.rounds):
+        for turn in range(scheme.rounds):
+            digest = digests[u64(turn * ROW) + j]
             a, b = a | ONE << (digest & six), b | ONE << (digest >> u64(8) & six)
             c, d = c | ONE << (digest >> u64(16) & six), d | ONE << (digest >> u64(24) & six)
-            digest = fold(digest)
     for offset, bits in enumerate((a, b, c, d)):
         if bits & ~words[at + offset]:
             atomic_or(words, at + offset, bits)
