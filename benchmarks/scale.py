@@ -16,7 +16,7 @@ def worker_memory(dask_worker):
     (held,) = dask_worker.plugins["sbf-dask"]._tables.values()
     device = held.shards.words.nbytes
     if held.backend.name == "gpu":
-        device += held.backend.staging_held_bytes() + held.mailbox_bytes
+        device += held.backend.staging_held_bytes() + sum(len(box.buffer) for box in held.mailboxes)
     return peak_resident_bytes() / GIB, device / GIB
 
 

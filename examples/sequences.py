@@ -12,7 +12,7 @@ first, second, foreign = ("".join(rng.choices("ACGT", k=10_000)) for _ in range(
 one, other = (Filter(Config(k=31), bits=1 << 20) for _ in range(2))
 print("k-mers inserted:", one.insert_sequence(first))
 other.insert_packed(*pack(second))
-one.union(other)
+one.merge(other)
 
 with tempfile.TemporaryDirectory() as folder:
     one.save(Path(folder, "both.sbf"))

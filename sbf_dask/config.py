@@ -1,5 +1,6 @@
 """A filter's parameters: their defaults, their checks, and what kernels derive from them."""
 
+import logging
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,17 @@ SHARD_BYTES = 32
 SPARSE_BITS = 176  # a hit in a shard with at most this many bits set is strong evidence
 MAX_SHARDS = 1 << 48
 
+_UNBOUNDED = 1 << 62
 _DEFAULT_LENGTHS = {DNA: (31, 28, 21), PROTEIN: (12, 10, 6), TRIPLET: (10, 9, 7)}
 
+logger = logging.getLogger(__name__)
 
-def whole_number(name: str, value: Any, least: int, most: int, why: str = "") -> int:
+
+def whole_number(name: str, value: Any, least: int, most: int = _UNBOUNDED, why: str = "") -> int:
     """`value` as an int, or a `UsageError` that names the argument and its range."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
-        raise UsageError(f"{name} is {value!r}; use a whole number from {least} to {most}{why}")
+        limit = "" if most == _UNBOUNDED else f" to {most}"
+        raise UsageError(f"{name} is {value!r}; use a whole number from {least}{limit}{why}")
     return operator.index(value)
 
 
@@ -68,6 +73,8 @@ class Config:
             raise UsageError(f"canonical is {canonical!r}; use True or False")
         if canonical and alphabet != DNA:
             raise UsageError(f"only DNA has two strands; the {alphabet.name} alphabet has one")
+        if canonical is None and alphabet == Alphabet("ACGT"):
+            logger.warning("an alphabet of your own matches one strand only; 'dna' matches both")
         canonical = alphabet == DNA if canonical is None else bool(canonical)
         self.__dict__.update(
             k=k, s=s, m=m, hashes=int(hashes), alphabet=alphabet, canonical=canonical
@@ -117,3 +124,8 @@ class Config:
                 "".join(f"\\{code:o}" for code in self.alphabet.letter_codes[:128])
             ),
         }
+
+
+def check_config(config: object) -> None:
+    if not isinstance(config, Config):
+        raise UsageError(f"config is {config!r}; use a Config")

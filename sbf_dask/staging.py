@@ -1,7 +1,7 @@
 """How much memory a device keeps free for chunks in flight, and the chunk sizes that follow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sbf_dask.config import whole_number
 from sbf_dask.threads import core_count
@@ -14,7 +14,7 @@ _BYTES_PER_INPUT_BYTE = 12  # text, letters, line and record tables, bit planes,
 _CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very short records
 _GPU_CHUNK_BYTES = 512 << 20
 _CHUNK_BYTES_PER_CORE = 4 << 20
-_LEAST_DEFAULT_CHUNK_BYTES = 2 << 20
+_LEAST_SHRUNK_CHUNK_BYTES = 2 << 20
 _WHOLE_RECORD_CHUNK_BYTES = 128 << 20  # screening and locating bring much of these to the host
 _STREAM_CHUNK_BYTES = 64 << 20  # these wait in host memory
 
@@ -32,16 +32,16 @@ class Staging:
 
     chunk_size: int | None = None
     cap_bytes: int | None = None
-    largest_default: int = MAX_CHUNK_BYTES  # lowered where memory is short
+    largest_chunk: int = MAX_CHUNK_BYTES  # lowered where memory is short
 
     def __post_init__(self) -> None:
         if self.chunk_size is not None:
-            whole_number("chunk_size", self.chunk_size, MIN_CHUNK_BYTES, 1 << 62, " bytes")
+            whole_number("the chunk size", self.chunk_size, MIN_CHUNK_BYTES, why=" bytes")
         if self.cap_bytes is not None:
-            whole_number("staging_bytes", self.cap_bytes, 1 << 20, 1 << 62)
+            whole_number("staging_memory", self.cap_bytes, 1 << 20, why=" bytes")
 
     def chunk_bytes(self, backend: str) -> int:
-        size = min(self.chunk_size or _default_chunk_bytes(backend), self.largest_default)
+        size = min(self.chunk_size or _default_chunk_bytes(backend), self.largest_chunk)
         if self.cap_bytes is None:
             return size
         return min(size, self.cap_bytes // (LANES * _CAPPED_BYTES_PER_INPUT_BYTE))
@@ -53,11 +53,11 @@ class Staging:
         return min(self.chunk_bytes(backend), self.chunk_size or _STREAM_CHUNK_BYTES)
 
     def choices(self, backend: str) -> Iterator["Staging"]:
-        """Itself, then smaller chunks for a filter that leaves little room, unless a user chose."""
+        """Itself, then smaller chunks for a filter that leaves little room. No result changes."""
         yield self
         size = self.chunk_bytes(backend)
-        while self == Staging() and (size := size // 2) >= _LEAST_DEFAULT_CHUNK_BYTES:
-            yield Staging(largest_default=size)
+        while self.cap_bytes is None and (size := size // 2) >= _LEAST_SHRUNK_CHUNK_BYTES:
+            yield replace(self, largest_chunk=size)
 
     def reserve_bytes(self, backend: str) -> int:
         """What a filter must leave free."""

@@ -16,13 +16,22 @@ class Table:
     Alone it answers for its own range only. The cluster's subclass asks the other ranges' owners.
     """
 
-    def __init__(self, backend: Backend, config: Config, total: int, own: range) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        config: Config,
+        total: int,
+        own: range,
+        source: "Table | None" = None,
+    ) -> None:
+        """The range starts empty, or is the memory of that part of `source`."""
         self.backend = backend
         self.config = config
         self.own = own
         with backend.lane():
             self.kernels = backend.kernels(config)
-        self.shards = ShardRange(backend.allocate(len(own)), total, own.start)
+        words = source._words(own) if source else backend.allocate(len(own))
+        self.shards = ShardRange(words, total, own.start)
 
     def insert(self, symbols: Symbols, skipped: Array | None = None) -> int:
         """Returns the number of k-mers, once they are all in."""

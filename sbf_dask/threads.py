@@ -7,13 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
+from sbf_dask.errors import UsageError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def core_count() -> int:
     """SBF_DASK_THREADS, which shares a host among workers, or else the cores we may run on."""
-    return int(os.environ.get("SBF_DASK_THREADS") or len(os.sched_getaffinity(0)))
+    chosen = os.environ.get("SBF_DASK_THREADS")
+    if chosen and not (chosen.isdecimal() and int(chosen)):
+        raise UsageError(f"SBF_DASK_THREADS is {chosen!r}; use a whole number from 1")
+    return int(chosen or len(os.sched_getaffinity(0)))
 
 
 @cache

@@ -9,6 +9,7 @@ import pytest
 from sbf_dask import Alphabet, Config, Filter, pack
 from sbf_dask.backends import select_backend
 from sbf_dask.backends.base import HIT, RunFormat, ShardRange, Symbols
+from sbf_dask.bloom.jobs import hit_flags
 from tests.oracle import (
     Oracle,
     awkward_text,
@@ -114,12 +115,12 @@ def test_a_range_that_starts_above_two_to_the_32(backend):
     assert first > 1 << 32
     shards = ShardRange(chosen.allocate(2000), total, first)
     symbols = Symbols(chosen.upload(np.frombuffer(text.encode(), np.uint8)), len(text))
-    kernels, flags = chosen.kernels(config), chosen.xp.empty(len(text) - 30, np.uint8)
+    kernels = chosen.kernels(config)
     kernels.insert(shards, symbols, None)
-    kernels.contains(shards, symbols, flags)
+    flags = hit_flags(chosen, kernels.probe(shards, symbols), len(text) - 30)
     assert chosen.download(shards.words).tobytes() == oracle.payload(first, 2000)
     ours = [shard_of(key, total) >= first for _, key, _ in windows(text, config)]
-    assert any(ours) and chosen.download(flags).tolist() == ours
+    assert any(ours) and flags.tolist() == ours
 
     bounds = np.array([0, first, total])
     routes = kernels.route(symbols, None, bounds, 0, lambda n: chosen.xp.empty((n, 3), "u4"))

@@ -31,10 +31,14 @@ def gpu_count() -> int:
     return _find_gpus()[0]
 
 
-def resolve_backend(name: str) -> str:
-    """Turn "auto", "gpu" or "cpu" into "gpu" or "cpu". "gpu" never falls back."""
+def check_backend(name: str) -> None:
     if name not in ("auto", "gpu", "cpu"):
         raise UsageError(f"backend is {name!r}; use 'auto', 'gpu' or 'cpu'")
+
+
+def resolve_backend(name: str) -> str:
+    """Turn "auto", "gpu" or "cpu" into "gpu" or "cpu". "gpu" never falls back."""
+    check_backend(name)
     if name == "cpu":
         return name
     count, reason = _find_gpus()
@@ -47,7 +51,7 @@ def resolve_backend(name: str) -> str:
 
 
 def select_backend(
-    name: str, staging_bytes: int | None = None, threads_per_block: int | None = None
+    name: str, staging_memory: int | None = None, threads_per_block: int | None = None
 ) -> "Backend":
     if threads_per_block not in (None, 32, 64, 96, 128, 160, 192, 224, 256):
         raise UsageError(
@@ -56,7 +60,7 @@ def select_backend(
     if resolve_backend(name) == "gpu":
         from sbf_dask.backends.gpu.backend import GpuBackend
 
-        return GpuBackend(staging_bytes, threads_per_block)
+        return GpuBackend(staging_memory, threads_per_block)
     from sbf_dask.backends.cpu.backend import CpuBackend
 
     return CpuBackend()

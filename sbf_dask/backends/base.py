@@ -82,9 +82,6 @@ class Kernels(Protocol):
     def insert(self, shards: ShardRange, symbols: Symbols, skipped: Array | None) -> Array:
         """Insert this range's k-mers, and count the valid windows of all ranges (0-d array)."""
 
-    def contains(self, shards: ShardRange, symbols: Symbols, flags: Array) -> None:
-        """Write one byte per window."""
-
     def probe(self, shards: ShardRange, symbols: Symbols) -> Array:
         """The four bit planes. Windows of other ranges are misses until their replies come."""
 
@@ -157,8 +154,5 @@ class Backend(Protocol):
         """How many shards have 0, 1, ... 256 bits set."""
 
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records: ...
-
-    def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
-        """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""
 
     def kernels(self, config: Config) -> Kernels: ...

@@ -24,7 +24,7 @@ class Call:
     def __post_init__(self) -> None:
         for name in ("min_hits", "min_covered"):
             if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), 1, 1 << 62)
+                whole_number(name, getattr(self, name), 1)
         fraction = self.min_fraction
         if fraction is not None and not (isinstance(fraction, int | float) and 0 <= fraction <= 1):
             raise UsageError(f"min_fraction is {fraction!r}; use a number from 0 to 1")

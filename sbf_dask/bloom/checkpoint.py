@@ -7,7 +7,7 @@ first, and so is never behind.
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any
 from sbf_dask import __version__
 from sbf_dask.bloom.jobs import Inserted
 from sbf_dask.bloom.reports import InsertSummary
-from sbf_dask.errors import writing
+from sbf_dask.errors import UsageError, writing
 from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.running.cursor import Position
 from sbf_dask.running.run import Extent
@@ -56,13 +56,19 @@ class Checkpoint:
         files = [[f.path, f.size, f.modified_ns] for source in inputs for f in source.files]
         # Another version may cut the inputs elsewhere.
         self._job = {"version": __version__, "inputs": files, **options}
+        if (self.path.exists() or self._record.exists()) and not self._any_record():
+            raise UsageError(f"{path}: it or {self._record.name} exists, and is not a checkpoint")
 
-    def _read(self) -> dict[str, Any] | None:
-        with suppress(OSError, ValueError, KeyError, TypeError):
+    def _any_record(self) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError, TypeError):
             record = json.loads(self._record.read_text())
-            if record["job"] == self._job and self.path.exists():
+            if {"job", "bits", "positions"} <= set(record):
                 return record
         return None
+
+    def _read(self) -> dict[str, Any] | None:
+        record = self._any_record()
+        return record if record and record["job"] == self._job and self.path.exists() else None
 
     def bits(self) -> int | None:
         """The size of the stored filter, which saves the pass that estimates it."""
@@ -81,14 +87,19 @@ class Checkpoint:
         positions = {int(i): Position(n, Extent(*at)) for i, (n, at) in record["positions"].items()}
         return InsertProgress(record["chunk_sizes"], positions, record["bases"], record["kmers"])
 
-    def note(self, progress: InsertProgress, bits: int) -> None:
-        """Call it once the filter is stored at `path`."""
+    def store(self, progress: InsertProgress, bits: int, save: Callable[[Target], None]) -> None:
+        if not self._record.exists():  # a filter with no record would not be known as ours
+            self._note(InsertProgress(progress.chunk_sizes), bits)
+        save(self.path)
+        self._note(progress, bits)
+
+    def _note(self, progress: InsertProgress, bits: int) -> None:
         record = {"job": self._job, "bits": bits, **vars(progress)}
         with AtomicOutputs() as outputs, writing(self._record):
             outputs.open(self._record).write(json.dumps(record).encode())
 
     def remove(self) -> None:
         with writing(self.path):
-            for path in (self._record, self.path):
+            for path in (self.path, self._record):
                 path.unlink(missing_ok=True)
                 remove_partial_files(path)

@@ -68,7 +68,7 @@ class DeviceOperations:
         windows = max(symbols.count - self._table.config.k + 1, 0)
         out = cupy.empty(windows, np.bool_) if out is None else out
         flags = arrays.flag_buffer(self._array("out", out), windows)
-        self._table.kernels.contains(self._table.shards, symbols, flags)
+        self._backend.kernels(self._table.config).contains(self._table.shards, symbols, flags)
         return out
 
     def _records(self, data: Any, ranges: Any) -> tuple[Records, np.ndarray]:

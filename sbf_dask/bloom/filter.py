@@ -20,7 +20,7 @@ from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, UsageError, size_text
 from sbf_dask.fastx.inputs import Sources
 from sbf_dask.running.local import LocalRunner
-from sbf_dask.running.runner import Runner
+from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.staging import LANES, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile, write_filter
@@ -52,11 +52,11 @@ class Filter(FilterOperations):
         backend: str = "auto",
         *,
         chunk_size: int | None = None,
-        staging_bytes: int | None = None,
+        staging_memory: int | None = None,
         threads_per_block: int | None = None,
     ) -> None:
-        super().__init__(config, bits, Staging(chunk_size, staging_bytes))
-        chosen = select_backend(backend, staging_bytes, threads_per_block)
+        super().__init__(config, bits, Staging(chunk_size, staging_memory))
+        chosen = select_backend(backend, staging_memory, threads_per_block)
         needed, free = self._shards * SHARD_BYTES, chosen.free_bytes()
         for staging in self._staging.choices(chosen.name):
             if needed + (reserve := staging.reserve_bytes(chosen.name)) <= free:
@@ -86,17 +86,19 @@ class Filter(FilterOperations):
         config: Config = Config(),
         backend: str = "auto",
         *,
+        bits: int | None = None,
         bits_per_kmer: float = DEFAULT_BITS_PER_KMER,
         exclude: Sources | None = None,
         mask_low_complexity: bool = False,
+        progress: Progress | None = None,
         **options: Any,
     ) -> Self:
-        """A filter of the sources' k-mers, sized by a first pass that estimates their number."""
+        """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
         insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
-        staging = Staging(options.get("chunk_size"), options.get("staging_bytes"))
+        staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
         sizer = LocalRunner(select_backend(backend, staging.cap_bytes), staging)
         create = partial(cls, config, backend=sizer.backend_name, **options)
-        return build(insertion, None, bits_per_kmer, sizer, create)[0]
+        return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 
     @property
     def backend(self) -> str:

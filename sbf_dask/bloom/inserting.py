@@ -1,5 +1,6 @@
 """Inserting FASTA and FASTQ: what to leave out, and a pass that can resume."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from sbf_dask.bloom.checkpoint import Checkpoint, InsertProgress
 from sbf_dask.bloom.jobs import Insert, ListKmers, sorted_distinct
 from sbf_dask.bloom.reports import InsertSummary, protein_message
 from sbf_dask.bloom.sizing import no_kmers_error
-from sbf_dask.config import Config
+from sbf_dask.config import Config, check_config
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, FastxInput, Sources, fastx_inputs
@@ -24,6 +25,8 @@ from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target, check_outputs
 
 DEFAULT_CHECKPOINT_SECONDS = 600.0
+
+logger = logging.getLogger(__name__)
 
 
 def distinct_kmers(sources: Sources, config: Config) -> np.ndarray:
@@ -63,7 +66,12 @@ class Insertion:
         mask_low_complexity: bool,
         checkpoint: Target | None = None,
         checkpoint_seconds: float = DEFAULT_CHECKPOINT_SECONDS,
+        sizing: object = None,
     ) -> "Insertion":
+        """`sizing` is whatever chose the filter's size: a checkpoint holds only for the same."""
+        check_config(config)
+        if not isinstance(checkpoint_seconds, int | float) or not checkpoint_seconds >= 0:
+            raise UsageError(f"checkpoint_seconds is {checkpoint_seconds!r}; use a number from 0")
         inputs = fastx_inputs(sources)
         excluded = np.empty(0, np.uint64) if exclude is None else distinct_kmers(exclude, config)
         job, kept = Insert(excluded, bool(mask_low_complexity)), None
@@ -72,7 +80,9 @@ class Insertion:
                 raise UsageError("a pipe cannot be read again, so its insert cannot be resumed")
             check_outputs([checkpoint], [source.name for source in inputs])
             mask = [xxh3_64_hexdigest(excluded.data), job.mask_low_complexity]
-            kept = Checkpoint(checkpoint, inputs, {**config.to_dict(), "mask": mask})
+            kept = Checkpoint(
+                checkpoint, inputs, {**config.to_dict(), "mask": mask, "sizing": sizing}
+            )
         return cls(config, inputs, job, kept, checkpoint_seconds)
 
     @property
@@ -96,15 +106,24 @@ class Insertion:
             cutting = Cutting(*done.chunk_sizes, cutting.k, cutting.symbol_width)
             if progress:
                 progress(done.extent.input_bytes)
-        saved_at = time.monotonic()
+        saved_at, barren = time.monotonic(), set(range(len(self.inputs))) - set(done.positions)
         events = runner.map(self.job, self.inputs, cutting, progress, dict(done.positions))
         with closing(events):
             for index, result in results(events):
                 if result.is_protein:
                     raise InputError(protein_message(self.inputs[index].name))
+                if result.is_numbered:
+                    logger.warning(
+                        "%s: its sequence has digits, and no k-mer that spans one is inserted; "
+                        "remove any position numbers",
+                        self.inputs[index].name,
+                    )
+                if result.kmers:
+                    barren.discard(index)
                 done.advance(index, result)
                 if self.checkpoint and time.monotonic() - saved_at >= self.checkpoint_seconds:
-                    save(self.checkpoint.path)
-                    self.checkpoint.note(done, bits)
+                    self.checkpoint.store(done, bits, save)
                     saved_at = time.monotonic()
+        for index in sorted(barren) if done.kmers else ():
+            logger.warning("%s: it gave no k-mers to insert", self.inputs[index].name)
         return done.summary

@@ -34,6 +34,7 @@ class Inserted(NamedTuple):
     bases: int
     kmers: int
     is_protein: bool  # given to a nucleotide filter
+    is_numbered: bool = False  # its first lines hold digits, and the alphabet has none
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class Insert:
             skipped = table.kernels.mask(symbols, excluded, self.mask_low_complexity)
         kmers = table.insert(symbols, skipped)
         bases = int(backend.download(records.lengths).sum()) - len(chunk.context or b"")
-        return Inserted(Extent.of(chunk, records), bases, kmers, False)
+        digits = set(b"0123456789").difference(table.config.alphabet.letters.encode())
+        is_numbered = not digits.isdisjoint(chunk.sample)
+        return Inserted(Extent.of(chunk, records), bases, kmers, False, is_numbered)
 
 
 class Listed(NamedTuple):

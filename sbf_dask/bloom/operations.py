@@ -17,7 +17,7 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
 from sbf_dask.bloom.querying import FastxQuery
 from sbf_dask.bloom.reports import InsertSummary, QuerySummary, RecordHits
-from sbf_dask.config import SHARD_BITS, Config, shards_for
+from sbf_dask.config import SHARD_BITS, Config, check_config, shards_for
 from sbf_dask.errors import UsageError
 from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
 from sbf_dask.occupancy import Occupancy
@@ -25,7 +25,7 @@ from sbf_dask.running.ordering import results
 from sbf_dask.running.run import Job
 from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.staging import Staging
-from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path
 from sbf_dask.storage.filter_file import FilterFile
 
 Value = TypeVar("Value")
@@ -36,8 +36,7 @@ _UNION_SHARDS = 1 << 20  # moved at a time between two filters
 
 class FilterOperations(ABC):
     def __init__(self, config: Config, bits: int, staging: Staging) -> None:
-        if not isinstance(config, Config):
-            raise UsageError(f"config is a {type(config).__name__}; use a Config")
+        check_config(config)
         self._config = config
         self._shards = shards_for(bits)
         self._staging = staging
@@ -253,7 +252,7 @@ class FilterOperations(ABC):
     def _query(self, sources: Sources, call: Call, progress: Progress | None) -> FastxQuery:
         return FastxQuery(self._runner(), self.config, fastx_inputs(sources), call, progress)
 
-    def union(self, other: "FilterOperations | Target") -> None:
+    def merge(self, other: "FilterOperations | Target") -> None:
         """Add the k-mers of a filter, or of a filter file, with the same config and size."""
         if isinstance(other, str | os.PathLike):
             step = partial(self._unite_file, self._compatible_file(other))
@@ -283,6 +282,11 @@ class FilterOperations(ABC):
 
     def save(self, path: Target) -> None:
         """Write the filter. An existing file is replaced only once the new one is complete."""
+        check_path(path)
+        check_outputs([path], regular=True)
+        self._save(path)
+
+    def _save(self, path: Target) -> None:
         self._write(path)
 
 

@@ -10,6 +10,7 @@ from sbf_dask.bloom.building import build as build_filter
 from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER, check_sizing
 from sbf_dask.cli.options import Size, job_options
+from sbf_dask.cli.results import percent
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError, size_text
@@ -73,7 +74,7 @@ def build(
     is_piped = any(source.access is Access.ONCE for source in inputs)
     checkpoint = None if is_piped else f"{output}.checkpoint"
     options = (exclude or None, mask_low_complexity, checkpoint, checkpoint_seconds)
-    insertion = Insertion.of(config, inputs, *options)
+    insertion = Insertion.of(config, inputs, *options, sizing=[size, bits_per_kmer])
 
     with job.session() as session:
         from sbf_dask.cluster.filter import DistributedFilter
@@ -91,9 +92,9 @@ def build(
         insertion.checkpoint.remove()
     stored = FilterFile.open(output)
     logger.info(
-        f"%s: {summary.kmers:,} k-mers from {summary.records:,} records in "
-        f"{size_text(stored.bits / 8)}; about %.2g%% of random k-mers will hit",
+        f"%s: {summary.kmers:,} k-mers from {summary.bases:,} letters in "
+        f"{size_text(stored.bits / 8)}; about %s of random k-mers will hit",
         output,
-        100 * stored.occupancy.false_positive_rate,
+        percent(stored.occupancy.false_positive_rate),
     )
     stored.occupancy.warn_if_overfull(output)

@@ -4,6 +4,7 @@ import json
 
 import click
 
+from sbf_dask.cli.results import percent, printing
 from sbf_dask.errors import size_text
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -27,16 +28,14 @@ def info(filter_path: str, as_json: bool, verify: bool) -> None:
         "false_positive_rate": occupancy.false_positive_rate,
         "verified": verify,
     }
-    if as_json:
-        click.echo(json.dumps(facts, indent=2))
-        return
     lines = {
         "Format version": stored.container.version,
         "Parameters": stored.config,
-        "Size": f"{size_text(stored.bits / 8)} ({stored.bits:,} bits, {stored.shards:,} shards)",
+        "Size": f"{size_text(stored.bits / 8)} ({stored.bits:,} bits, in shards of 256)",
         "Load factor": f"{occupancy.load_factor:.2%} of bits are set",
-        "False positives": f"about {100 * occupancy.false_positive_rate:.2g}% of random k-mers",
+        "False positives": f"about {percent(occupancy.false_positive_rate)} of random k-mers",
         "Checksums": "all correct" if verify else "header correct; --verify checks the shards",
     }
-    for label, value in lines.items():
-        click.echo(f"{label:<17}{value}")
+    text = "\n".join(f"{label:<17}{value}" for label, value in lines.items())
+    with printing():
+        click.echo(json.dumps(facts, indent=2) if as_json else text)

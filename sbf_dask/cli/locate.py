@@ -1,14 +1,12 @@
 """`sbf-dask locate`."""
 
-import json
 import logging
-from dataclasses import asdict
 
 import click
 
 from sbf_dask.cli.options import job_options
+from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.errors import writing
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.fastx.inputs import fastx_inputs
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
@@ -68,7 +66,7 @@ def locate(
         check_filter_config(filter_path, FilterFile.open(filter_path).config, options.k)
     inputs = fastx_inputs(reads)
     check_outputs([output, summary], [index_path, *reads, *filter(None, [filter_path])])
-    with AtomicOutputs() as outputs:
+    with pipe_needed(summary is not None), AtomicOutputs() as outputs:
         with job.session() as session:
             from sbf_dask.cluster.exact import ClusterSite
 
@@ -80,10 +78,8 @@ def locate(
                 search = Search(runner, resident, inputs, reads, options, every, progress)
                 search.write(outputs, output)
         totals = search.summary
-        if summary is not None:
-            with writing(summary):
-                outputs.open(summary).write(json.dumps(asdict(totals), indent=2).encode() + b"\n")
+        write_summary(outputs, summary, totals)
     logger.info(
-        f"{totals.placed_records:,} of {totals.records:,} records placed, at {totals.loci:,} loci; "
+        f"{totals.placed_records:,} of {totals.records:,} records placed; loci: {totals.loci:,}; "
         f"{totals.hits:,} of {totals.kmers:,} k-mers are in the reference"
     )

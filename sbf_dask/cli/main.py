@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from sbf_dask import __version__
+from sbf_dask.cli.results import discard_standard_output
 from sbf_dask.errors import ResourceError, SbfError
 
 INTERRUPTED = 130
@@ -31,7 +32,7 @@ class _Commands(click.Group):
             super().invoke(context)
         except BrokenPipeError:
             # The reader has what it wanted, as with `| head`; click would call that a failure.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            discard_standard_output()
 
 
 class _Messages(logging.Handler):
@@ -51,11 +52,21 @@ def _fail(message: object, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _plug_closed_streams() -> None:
+    """Or a file of ours would take their place. Input and output are made to fail when used."""
+    for name, mode in (("stdin", "w"), ("stdout", "r"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def main() -> None:
+    _plug_closed_streams()
     logger = logging.getLogger("sbf_dask")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     try:
         commands.main(prog_name="sbf-dask", standalone_mode=False)
     except click.ClickException as error:
@@ -67,3 +78,8 @@ def main() -> None:
         _fail(f"error: out of memory: {error}", ResourceError.exit_status)
     except (click.Abort, KeyboardInterrupt):
         _fail("interrupted", INTERRUPTED)
+    except RuntimeError as error:
+        if "cannot cache function" not in str(error):
+            raise
+        advice = "compiled code has nowhere to go; set NUMBA_CACHE_DIR to a folder you can write"
+        _fail(f"error: {advice}", ResourceError.exit_status)

@@ -23,8 +23,8 @@ def merge(first: str, others: tuple[str, ...], output: str, job: JobOptions) -> 
     check_outputs([output], [first, *others], regular=True)
     with job.session() as session:
         session.runner().crew.check_folder(output)
-        with session.load(first, "sharded") as union:
+        with session.load(first, "sharded") as merged:
             for path in others:
-                union.union(path)
-            union.save(output)
+                merged.merge(path)
+            merged.save(output)
     FilterFile.open(output).occupancy.warn_if_overfull(output)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
@@ -61,7 +62,7 @@ _JOB = [
         default="tls",
         help="Between the workers that we start. Only tls (the default) keeps other users out.",
     ),
-    click.option("--dashboard", metavar="[HOST]:PORT", help="Serve Dask's dashboard."),
+    click.option("--dashboard", metavar="[HOST:]PORT", help="Serve Dask's dashboard."),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
 ]
 _CLUSTER = (
@@ -80,7 +81,8 @@ def job_options(command: Command) -> Command:
         if quiet:
             logging.getLogger("sbf_dask").setLevel(logging.WARNING)
         cluster = {name: others.pop(name) for name in _CLUSTER}
-        job = JobOptions(backend, Staging(chunk_size), worker_memory, quiet, cluster)
+        provide = click.get_current_context().obj or nullcontext
+        job = JobOptions(backend, Staging(chunk_size), worker_memory, quiet, cluster, provide)
         return command(job=job, **others)
 
     return _with(_JOB, gathered)

@@ -1,15 +1,13 @@
 """`sbf-dask query`."""
 
-import json
 import logging
-from dataclasses import asdict
 
 import click
 
 from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
+from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.errors import writing
 from sbf_dask.fastx.inputs import fastx_inputs
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
@@ -44,13 +42,11 @@ def query(
     FilterFile.open(filter_path).occupancy.warn_if_overfull(filter_path)
     inputs = fastx_inputs(reads)
     check_outputs([output, summary], [filter_path, *reads])
-    with AtomicOutputs() as outputs:
+    with pipe_needed(summary is not None), AtomicOutputs() as outputs:
         with job.session() as session, session.load(filter_path, placement) as loaded:
             progress = session.bars.add("Querying", inputs, beside=output)
             totals = loaded._query(inputs, call, progress).write(outputs, output)
-        if summary is not None:
-            with writing(summary):
-                outputs.open(summary).write(json.dumps(asdict(totals), indent=2).encode() + b"\n")
+        write_summary(outputs, summary, totals)
     logger.info(
         f"{totals.matched_records:,} of {totals.records:,} records match; "
         f"{totals.hits:,} of {totals.kmers:,} k-mers hit"

@@ -11,8 +11,9 @@ from rich.console import Console
 
 from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
+from sbf_dask.cli.results import pipe_needed, printing
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.errors import InputError, ResourceError, UsageError
+from sbf_dask.errors import InputError, UsageError
 from sbf_dask.running.runner import Progress
 from sbf_dask.screening.digests import Digests
 from sbf_dask.screening.names import name_of_file
@@ -88,16 +89,13 @@ def screen(
         )
         request.check([*filter_paths.values()])
         beside = "-" if "-" in request.targets else None
-        with _loaded(filter_paths, placement, job, request.reads.sources, beside) as loaded:
-            try:
-                summary = request.run(*loaded)
-            except BrokenPipeError:
-                if len(request.targets) == 1:  # as with `| head`, which has what it wanted
-                    raise
-                raise ResourceError(
-                    "the reader of an output closed its pipe early, so no other output is complete"
-                ) from None
-        (messages if request.targets else Console()).print(summary_table(summary))
+        with (
+            _loaded(filter_paths, placement, job, request.reads.sources, beside) as loaded,
+            pipe_needed(len(request.targets) > 1),
+        ):
+            summary = request.run(*loaded)
+        with printing():
+            (messages if request.targets else Console()).print(summary_table(summary))
         return
 
     keep, compression = outputs["keep"] or "both", outputs["compression"] or "gzip"

@@ -1,7 +1,7 @@
 """A command's time on a cluster. Dask is imported only now, once the arguments are checked."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +23,16 @@ class JobOptions:
     worker_memory: int | None
     quiet: bool
     cluster: dict[str, Any]
+    # Gives the options to run with. `submit` queues for its workers only now, after the checks.
+    provide: Callable[["JobOptions"], AbstractContextManager["JobOptions"]]
 
     @contextmanager
     def session(self) -> Iterator["Session"]:
+        with self.provide(self) as options, options._session() as session:
+            yield session
+
+    @contextmanager
+    def _session(self) -> Iterator["Session"]:
         joins = self.cluster["scheduler"] or self.cluster["scheduler_file"]
         backend = self.backend if joins else resolve_backend(self.backend)
 

@@ -1,9 +1,14 @@
 """`sbf-dask submit`: run another command on workers that SLURM or PBS provides."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import click
 from click.core import ParameterSource
+
+from sbf_dask.cli.session import JobOptions
 
 # The parameters by which `submit` hands its cluster to a command.
 _CLUSTER_PARAMETERS = (
@@ -44,15 +49,20 @@ def submit(context: click.Context, dry_run: bool, config_file: str, words: tuple
     if dry_run:
         click.echo(describe_job(config))
         return
-    with (
-        batch_cluster(config, partial(click.echo, err=True)) as flags,
-        command.make_context(name, [*flags, *arguments], parent=root) as job,
-    ):
-        command.invoke(job)
+
+    @contextmanager
+    def provide(job: JobOptions) -> Iterator[JobOptions]:
+        with batch_cluster(config, partial(click.echo, err=True)) as flags:
+            given = command.make_context(name, [*flags, *arguments], parent=root).params
+            cluster = {key: given[key] for key in job.cluster}
+            yield replace(job, backend=given["backend"], cluster=cluster)
+
+    with command.make_context(name, list(arguments), parent=root, obj=provide) as invocation:
+        command.invoke(invocation)
 
 
 def _checked_command(root: click.Context, name: str, arguments: list[str]) -> click.Command:
-    """The command, once its arguments parse: a typing mistake must not wait in the queue."""
+    """The command, once its arguments parse and leave the cluster to us."""
     assert isinstance(root.command, click.Group)
     command = root.command.get_command(root, name)
     if command is None or "scheduler" not in {parameter.name for parameter in command.params}:

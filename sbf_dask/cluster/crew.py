@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from distributed import Client, KilledWorker
 
 import sbf_dask
+from sbf_dask.backends import check_backend
 from sbf_dask.cluster import plugin
 from sbf_dask.cluster.layout import Member
 from sbf_dask.cluster.nodes import configured_seconds
@@ -90,8 +91,7 @@ class Crew:
     def __init__(self, client: Client, backend: str) -> None:
         if not isinstance(client, Client) or client.asynchronous:
             raise UsageError("client must be a distributed.Client that is not asynchronous")
-        if backend not in ("auto", "gpu", "cpu"):
-            raise UsageError(f"backend is {backend!r}; use 'auto', 'gpu' or 'cpu'")
+        check_backend(backend)
         self.client = client
         self.backend = backend
         self.members: list[Member] = []
@@ -171,6 +171,7 @@ class Crew:
 
     def lease(self, key: str) -> list[Any]:
         """Members let go of `key` when these futures are dropped, or this client dies."""
+        self._require_client()
         return [
             self.client.submit(int, key=(plugin.LEASE, key, index), workers=[member.address])
             for index, member in enumerate(self.members)
@@ -220,6 +221,9 @@ class Crew:
         if self._roll().get(address, {}).get("nanny"):
             self._on_loop(restart())
         self._shunned.add(address)
+
+    def is_complete(self) -> bool:
+        return not self._lost()
 
     def _lost(self) -> dict[str, str]:
         workers, now, lost = self._roll(), time.monotonic(), {}
@@ -276,10 +280,16 @@ class Crew:
 
         return self._on_loop(attempt())
 
-    def _on_loop(self, work: Coroutine[Any, Any, Value]) -> Future[Value]:
+    def _require_client(self) -> None:
         if self.client.status != "running":
-            work.close()
             raise ResourceError("the Dask client is closed, or has lost its scheduler")
+
+    def _on_loop(self, work: Coroutine[Any, Any, Value]) -> Future[Value]:
+        try:
+            self._require_client()
+        except ResourceError:
+            work.close()
+            raise
         loop: Any = self.client.loop  # Tornado's type leaves out the asyncio loop within
         return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 

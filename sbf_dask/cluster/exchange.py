@@ -39,7 +39,7 @@ class Traffic(NamedTuple):
 
 
 class _Mailbox(NamedTuple):
-    """Holds one chunk's runs, then their replies. Peers keep it mapped, so it is never freed."""
+    """One chunk's runs, then their replies. Peers map it, so it lasts as long as the table."""
 
     buffer: Array
     handle: Any
@@ -65,17 +65,18 @@ class RoutedTable(Table):
         config: Config,
         layout: Layout,
         settings: ExchangeSettings,
+        source: Table | None = None,
     ) -> None:
         self._index = [member.address for member in layout.members].index(worker.address)
-        super().__init__(backend, config, layout.bounds[-1], layout.held(self._index))
+        super().__init__(backend, config, layout.bounds[-1], layout.held(self._index), source)
         self.duty = layout.duty(self._index)
         self.traffic = Traffic()
-        self.mailbox_bytes = 0
+        self.mailboxes: list[_Mailbox] = []
         self._worker = worker
         self._key = key
         self._layout = layout
         self._bounds = np.array(layout.bounds)
-        self._deadline = settings.deadline_seconds
+        self._settings = settings
         self._format = RunFormat.of(config)
         own = layout.members[self._index]
         self._neighbours = {
@@ -91,6 +92,10 @@ class RoutedTable(Table):
         self._mapped: dict[Any, Array] = {}
         self._calls: set[Future[Any]] = set()
         self._is_dropped = False
+
+    def narrowed(self, key: str, layout: Layout) -> "RoutedTable":
+        arguments = (self.backend, self.config, layout, self._settings)
+        return RoutedTable(self._worker, key, *arguments, source=self)
 
     def drop(self) -> None:
         """Free the tasks that are waiting for other workers, which may never answer."""
@@ -158,21 +163,21 @@ class RoutedTable(Table):
         size = count * (4 * self._format.words + self._format.reply_dtype.itemsize)
         if self.backend.name == "cpu":
             return _Mailbox(np.empty(size, np.uint8), None)
-        roomy = max(size + size // 4, 4 << 20)
         with self._lock:
             for slot, mailbox in enumerate(self._idle_mailboxes):
                 if len(mailbox.buffer) >= size:
                     return self._idle_mailboxes.pop(slot)
-            self.mailbox_bytes += roomy
         from sbf_dask.backends.gpu.sharing import shareable
 
-        return _Mailbox(*shareable(roomy))
+        mailbox = _Mailbox(*shareable(max(size + size // 4, 4 << 20)))
+        self.mailboxes.append(mailbox)
+        return mailbox
 
     def _call(self, owner: int, request: Request) -> Future[Any]:
         async def call() -> Any:
             peer = self._worker.rpc(self._layout.members[owner].address)
             sent = peer.sbf_dask_serve(key=self._key, request=to_serialize(request))
-            return await asyncio.wait_for(sent, self._deadline)
+            return await asyncio.wait_for(sent, self._settings.deadline_seconds)
 
         with self._lock:
             if self._is_dropped:

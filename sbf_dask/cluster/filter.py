@@ -27,7 +27,7 @@ from sbf_dask.cluster.runner import ClusterRunner
 from sbf_dask.config import Config, whole_number
 from sbf_dask.errors import UsageError, WorkerLostError
 from sbf_dask.fastx.inputs import Sources, fastx_inputs
-from sbf_dask.running.runner import Runner
+from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.staging import LANES, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.container import Draft
@@ -41,7 +41,7 @@ def _histogram(table: RoutedTable) -> np.ndarray:
     return table.histogram(table.duty)
 
 
-def _save(table: RoutedTable, draft: Draft) -> Written:
+def _save_duty(table: RoutedTable, draft: Draft) -> Written:
     return table.save(table.duty, draft)
 
 
@@ -68,15 +68,15 @@ class DistributedFilter(FilterOperations):
         *,
         placement: str = "sharded",
         chunk_size: int | None = None,
-        staging_bytes: int | None = None,
+        staging_memory: int | None = None,
         worker_memory: int | None = None,
         threads_per_block: int | None = None,
     ) -> None:
-        super().__init__(config, bits, Staging(chunk_size, staging_bytes))
+        super().__init__(config, bits, Staging(chunk_size, staging_memory))
         if placement not in PLACEMENTS:
             raise UsageError(f"placement is {placement!r}; use one of {PLACEMENTS}")
         if worker_memory is not None:
-            whole_number("worker_memory", worker_memory, 1, 1 << 62, " bytes")
+            whole_number("worker_memory", worker_memory, 1, why=" bytes")
         self._crew = Crew(_client(client), backend)
         self._journal_bytes = 0
         self._residence = Residence(
@@ -113,17 +113,19 @@ class DistributedFilter(FilterOperations):
         client: Client | None = None,
         backend: str = "auto",
         *,
+        bits: int | None = None,
         bits_per_kmer: float = DEFAULT_BITS_PER_KMER,
         exclude: Sources | None = None,
         mask_low_complexity: bool = False,
+        progress: Progress | None = None,
         **options: Any,
     ) -> Self:
-        """A filter of the sources' k-mers, sized by a first pass that estimates their number."""
+        """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
         insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
-        staging = Staging(options.get("chunk_size"), options.get("staging_bytes"))
+        staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
         sizer = ClusterRunner(Crew(_client(client), backend), staging)
         create = partial(cls, config, client=client, backend=backend, **options)
-        return build(insertion, None, bits_per_kmer, sizer, create)[0]
+        return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 
     @property
     def backend(self) -> str:
@@ -139,13 +141,15 @@ class DistributedFilter(FilterOperations):
         self._residence.close()
 
     def clear(self) -> None:
-        self._residence.journal, self._journal_bytes = [], 0
-        self._residence.recovering(lambda: self._residence.each(Table.clear))
+        with self._residence.lock:
+            self._residence.journal, self._journal_bytes = [], 0
+            self._residence.recovering(lambda: self._residence.each(Table.clear))
 
-    def save(self, path: Target) -> None:
+    def _save(self, path: Target) -> None:
         """Each worker writes its own range. From now on, a lost range is restored from `path`."""
-        self._residence.recovering(partial(self._write, path))
-        self._rebase(FilterFile.open(path))
+        with self._residence.lock:
+            self._residence.recovering(partial(self._write, path))
+            self._rebase(FilterFile.open(path))
 
     def lazy_report(self, sources: Sources, *, call: Call = Call()) -> Any:
         """The report as a Dask DataFrame. Keep the filter open until it is computed."""
@@ -155,8 +159,8 @@ class DistributedFilter(FilterOperations):
         """Also takes a Dask bag or Series of sequences."""
         if not dask.is_dask_collection(data):
             return super().insert_records(data, ranges)
-        step = partial(self._insert_collection, data)
-        return self._change(step, replay=step)
+        # Computed again later, a collection could hold other sequences, and nothing would tell.
+        return self._change(partial(self._insert_collection, data), replay=None)
 
     def query_records(self, data: Any, ranges: Any = None) -> Any:
         """For a Dask bag or Series of sequences, the counts are a lazy Dask DataFrame."""
@@ -193,21 +197,22 @@ class DistributedFilter(FilterOperations):
 
     def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
         residence = self._residence
-        residence.recovering(residence.shard)
-        if retry:
-            result = residence.recovering(step)
-        else:
-            try:
-                result = step()
-            except WorkerLostError as error:
-                raise Unrecoverable(
-                    f"{error}, and input from a pipe cannot be read again; build from a file"
-                ) from None
-        if replay is None or residence.journal is None:
-            residence.journal = None
-        else:
-            residence.journal.append(replay)
-        return result
+        with residence.lock:
+            residence.recovering(residence.shard)
+            if retry:
+                result = residence.recovering(step)
+            else:
+                try:
+                    result = step()
+                except WorkerLostError as error:
+                    raise Unrecoverable(
+                        f"{error}, and input from a pipe cannot be read again; build from a file"
+                    ) from None
+            if replay is None or residence.journal is None:
+                residence.journal = None
+            else:
+                residence.journal.append(replay)
+            return result
 
     def _insert_memory(self, source: SequenceInput | RecordsInput) -> int:
         def insert(source: SequenceInput | RecordsInput) -> int:
@@ -234,7 +239,7 @@ class DistributedFilter(FilterOperations):
         return Traffic(*np.sum(self._residence.each(attrgetter("traffic")), axis=0).tolist())
 
     def _write(self, path: Target) -> None:
-        write_filter(path, *self._shape, partial(self._residence.each, _save))
+        write_filter(path, *self._shape, partial(self._residence.each, _save_duty))
 
     def _unite_file(self, stored: FilterFile) -> None:
         step_bytes = LANES * self._residence.layout.staging.chunk_bytes(self.backend)

@@ -141,6 +141,13 @@ class Holdings(WorkerPlugin):
         backend = select_backend(name, layout.staging.cap_bytes, threads_per_block)
         self._tables[key] = RoutedTable(self._worker, key, backend, config, layout, settings)
 
+    def narrow(self, key: str, new_key: str, layout: Layout) -> None:
+        self._tables[new_key] = self.table(key).narrowed(new_key, layout)
+
+    def is_working(self, key: str) -> bool:
+        """Whether a task of this run has a thread, as against waiting behind other work."""
+        return key not in self._runs or self._runs[key].tasks > 0
+
     def on_table(self, key: str, action: Callable[..., Any], *arguments: Any) -> Any:
         return action(self.table(key), *arguments)
 
@@ -209,4 +216,7 @@ async def control(call: Callable[[Holdings], Any], dask_worker: Worker) -> Any:
 
 def task(call: Callable[..., Any], *arguments: Any) -> Any:
     """For a task on a worker that `control` has reached."""
-    return _guarded(partial(call, get_worker().plugins[Holdings.name], *arguments))
+    worker = get_worker()
+    if Holdings.name not in worker.plugins:  # restarted at the same address
+        return Failure(WorkerLostError(f"worker {worker.name} was restarted"))
+    return _guarded(partial(call, worker.plugins[Holdings.name], *arguments))

@@ -1,7 +1,9 @@
 """A filter's presence on the workers, and how to bring it back when one of them is lost."""
 
 import logging
+import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import dask
@@ -40,6 +42,7 @@ class Residence:
         threads_per_block: int | None,
     ) -> None:
         self.crew = crew
+        self.lock = threading.RLock()  # held to change or place the filter, and to start a job
         self.journal: list[Step] | None = []
         self.layout: Layout
         self._config = config
@@ -70,7 +73,8 @@ class Residence:
             self.require_whole()
             return action()
 
-        return recovering(on_whole_filter, self.restore)
+        with self.lock:
+            return recovering(on_whole_filter, self.restore)
 
     def require_whole(self) -> None:
         """A restore that failed or was interrupted has left ranges that must not answer."""
@@ -78,6 +82,24 @@ class Residence:
             raise WorkerLostError("part of the filter is missing")
 
     def restore(self, lost: WorkerLostError) -> None:
+        """The loss may have been another filter's, or have been mended by another job already."""
+        with self.lock:
+            if not self._is_intact():
+                self._place_again(lost)
+
+    def move(self) -> None:
+        """Go to the workers there are now."""
+        with self.lock:
+            self._place_again(WorkerLostError("the filters are not on the same workers"))
+
+    def _is_intact(self) -> bool:
+        try:
+            self.require_whole()
+            return self.crew.is_complete() and bool(self.each(type))
+        except WorkerLostError:
+            return False
+
+    def _place_again(self, lost: WorkerLostError) -> None:
         if self.journal is None:
             self._vacate()
             raise Unrecoverable(
@@ -93,16 +115,22 @@ class Residence:
             raise Unrecoverable(f"{lost}, and the filter cannot be restored: {error}") from None
 
     def shard(self) -> None:
-        """Inserts go to one owner each, so replicas would fall out of step."""
+        """Inserts go to one owner each, so every replica is narrowed to its worker's duty."""
         self._placement = "sharded"
-        if self.layout.replicated and len(self.layout.members) > 1:
-            self._place()
+        if not self.layout.replicated or len(self.layout.members) == 1:
+            return
+        key, layout = new_key(), replace(self.layout, replicated=False)
+        leases = self.crew.lease(key)
+        self.crew.each(Holdings.narrow, self._key, key, layout)
+        self._vacate()
+        self._key, self._leases, self.layout, self._is_whole = key, leases, layout, True
 
     def close(self) -> None:
-        if not self._is_closed:
-            self._is_closed, self.journal = True, None
-            if self.crew.client.status == "running":
-                self._vacate()
+        with self.lock:
+            if not self._is_closed:
+                self._is_closed, self.journal = True, None
+                if self.crew.client.status == "running":
+                    self._vacate()
 
     def _vacate(self) -> None:
         self._is_whole = False

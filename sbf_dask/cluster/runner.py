@@ -19,7 +19,7 @@ from sbf_dask.cluster.crew import (
 from sbf_dask.cluster.layout import Member, common_backend
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.residence import Residence
-from sbf_dask.errors import SbfError, WorkerLostError
+from sbf_dask.errors import SbfError, UsageError, WorkerLostError
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, Input
 from sbf_dask.running.cursor import Executor
@@ -91,15 +91,26 @@ class _Tasks:
 
     def start(self) -> None:
         residences = self._runner.residences
+        if any(_addresses(each.crew) != _addresses(self._crew) for each in residences):
+            if any(each.journal is None for each in residences):
+                raise UsageError(
+                    "these filters were made on different sets of workers, and one cannot be "
+                    "moved, since what was inserted cannot be read again; save it first"
+                )
+            for residence in residences:
+                residence.move()
+        keys = []
         for residence in residences:
-            if not self._runner.changes:
-                residence.require_whole()
-            if _addresses(residence.crew) != _addresses(self._crew):
-                raise WorkerLostError("the filters are not on the same workers")
+            with residence.lock:
+                if not self._runner.changes:
+                    residence.require_whole()
+                if _addresses(residence.crew) != _addresses(self._crew):
+                    raise WorkerLostError("the filters are not on the same workers")
+                keys.append(residence.key)
         self.key = new_key()
         self._leases = self._crew.lease(self.key)
         self._crew.each(
-            *(Holdings.start, self.key, [residence.key for residence in residences]),
+            *(Holdings.start, self.key, keys),
             *(self._crew.backend, self._job, streams_among(self._inputs), self._cutting),
             [file for source in self._inputs for file in source.files],
         )
@@ -150,6 +161,9 @@ class _Tasks:
         limit = STALL_DEADLINES * deadline_seconds()
         for member in set(self._pending.values()):
             if self._crew.clock - self._busy_since.setdefault(member, self._crew.clock) > limit:
+                if not self._crew.one(member, Holdings.is_working, self.key):
+                    del self._busy_since[member]
+                    continue
                 self._crew.shun(member.address)
                 raise WorkerLostError(f"worker {member.name} has finished nothing in {limit:g} s")
 

@@ -3,14 +3,13 @@
 import logging
 import os
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from xopen import xopen
 
 from sbf_dask.bloom.reports import as_text
 from sbf_dask.errors import writing
@@ -21,7 +20,8 @@ from sbf_dask.fastx.inputs import Input
 from sbf_dask.running.ordering import in_input_order, results
 from sbf_dask.running.runner import Progress, Runner
 from sbf_dask.storage.atomic import AtomicOutputs, Target
-from sbf_dask.storage.report_file import COMPRESSIONS, open_report
+from sbf_dask.storage.compression import compress, compression_of
+from sbf_dask.storage.report_file import open_report
 from sbf_dask.threads import core_count, map_ahead
 
 logger = logging.getLogger(__name__)
@@ -47,18 +47,16 @@ class Search:
     def write(self, outputs: AtomicOutputs, target: Target) -> None:
         """A table if the name asks for one, and otherwise PAF."""
         path = Path(target)
-        suffix = path.suffix[1:]
-        kind = Path(path.stem if suffix in COMPRESSIONS else path).suffix.lower()
+        compression = compression_of(target)
+        kind = Path(path.stem if compression else path).suffix.lower()
         if kind in (".tsv", ".parquet"):
             self._write_table(outputs, target, as_strings=kind == ".tsv")
             return
-        file: Any = outputs.open(target)
-        with writing(target), ExitStack() as stack:
-            if suffix in COMPRESSIONS:
-                compressor = xopen(file, "wb", compresslevel=1, threads=0, format=suffix)
-                file = stack.enter_context(compressor)
-            for _, _, lines in stack.enter_context(closing(self._pieces(as_paf=True))):
-                file.write(lines.data)
+        file = outputs.open(target)
+        with writing(target), closing(self._pieces(as_paf=True)) as pieces:
+            file.write(compress(b"", compression))  # a file of no bytes is not valid gzip or zstd
+            for _, _, lines in pieces:
+                file.write(compress(lines.data, compression))
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         with closing(self._pieces(as_paf=False)) as pieces:

@@ -30,7 +30,7 @@ class Chunk:
     context: bytes | None = None
     is_open: bool = False  # the next chunk continues this one's last record
     is_first: bool = True
-    is_last: bool = True
+    sample: bytes = b""  # the input's first letters, in upper case
     input_bytes: int = 0  # how much of the file, as stored, it stands for
 
     @property

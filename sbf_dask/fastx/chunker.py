@@ -28,8 +28,8 @@ class Cutting:
 
 
 def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) -> Iterator[Chunk]:
-    """The input's chunks in order: always at least one, and only the last one `is_last`."""
-    kind, start, first_record = sniff(name, window)
+    """The input's chunks in order: always at least one."""
+    kind, start, first_record, sample = sniff(name, window)
     cutter = (_FastqCutter if kind == "fastq" else _FastaCutter)(name, window, cutting)
     context, stored, is_first = None, 0, True
     while True:
@@ -40,7 +40,9 @@ def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) ->
         next_context = cutter.context(start, stop, context) if is_open else None
         text = window.take(start, stop)
         before, stored = stored, window.stored_position()
-        yield Chunk(name, kind, text, context, is_open, is_first, not following, stored - before)
+        yield Chunk(
+            name, kind, text, context, is_open, is_first, sample * is_first, stored - before
+        )
         if not following:
             return
         start, context, is_first = stop, next_context, False

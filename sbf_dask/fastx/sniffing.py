@@ -1,6 +1,7 @@
 """What a file holds, judged from its first bytes."""
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from sbf_dask.errors import InputError, ParseError
@@ -9,6 +10,7 @@ from sbf_dask.fastx.windows import Window
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
+_HEAD_BYTES = 4096
 _TO_FASTQ = "convert it first, as with `samtools fastq`"
 _OTHER_FORMATS = (
     (rb"BAM\x01", f"this is BAM; {_TO_FASTQ}"),
@@ -16,6 +18,7 @@ _OTHER_FORMATS = (
     (rb"@(HD\tVN|SQ\tSN):", f"this is SAM; {_TO_FASTQ}"),
     (rb"\x89SBF", "this is a file that sbf-dask stored; check the order of the arguments"),
     (rb"\xff\xfe|\xfe\xff", "this is UTF-16 text; save it as UTF-8 or ASCII"),
+    (rb"\x1f\x8b\x08", "it has been compressed twice; decompress it once"),
     (rb"PK\x03\x04|(?s:.{257})ustar(\x0000|  \x00)", "this is an archive; unpack it first"),
     (rb"[>@][^\n\r]*\r+[^\r\n]", "its lines end in a lone CR; save it with LF or CRLF line ends"),
 )
@@ -25,11 +28,12 @@ class Start(NamedTuple):
     format: Format
     text: int  # the offset after a byte-order mark
     record: int  # the offset of the first title
+    sample: bytes  # the first letters
 
 
 def sniff(name: str, window: Window) -> Start:
     """An input of nothing but white space counts as FASTA with no records."""
-    head = window.view(0, 4096).tobytes()
+    head = window.view(0, _HEAD_BYTES).tobytes()
     text = len(BYTE_ORDER_MARK) if head.startswith(BYTE_ORDER_MARK) else 0
     if not head[text:].strip():
         head = window.view(0, MAX_TITLE_BYTES).tobytes()
@@ -39,7 +43,8 @@ def sniff(name: str, window: Window) -> Start:
         if re.match(pattern, content):
             raise InputError(f"{name}: expected FASTA or FASTQ, but {explanation}")
     if content.startswith((b">", b"@")) or (not content and len(head) < MAX_TITLE_BYTES):
-        return Start("fastq" if content.startswith(b"@") else "fasta", text, record)
+        kind: Format = "fastq" if content.startswith(b"@") else "fasta"
+        return Start(kind, text, record, _first_letters(content[:_HEAD_BYTES]))
     raise ParseError(
         name,
         1,
@@ -55,9 +60,14 @@ def quoted(text: bytes) -> str:
     return repr(line[:40])[1:] + "..." * (len(line) > 40)
 
 
+def _first_letters(content: bytes) -> bytes:
+    """In FASTQ only the first record's, as later lines could be qualities."""
+    lines = content.split(b"\n")[1:]
+    if content.startswith(b"@"):
+        lines = list(takewhile(lambda line: not line.startswith(b"+"), lines))
+    return b"".join(line for line in lines if not line.startswith(b">")).upper()
+
+
 def looks_like_protein(chunk: Chunk) -> bool:
     """E, F, I, L, P and Q are no nucleotide codes, and make up a third of a protein."""
-    lines = chunk.text.slice(0, min(chunk.text.size, 1 << 16)).read().tobytes().split(b"\n")
-    sequences = lines[1::4] if chunk.format == "fastq" else [s for s in lines if s[:1] != b">"]
-    letters = b"".join(sequences).upper()
-    return sum(map(letters.count, b"EFILPQ")) > len(letters) / 10
+    return sum(map(chunk.sample.count, b"EFILPQ")) > len(chunk.sample) / 10

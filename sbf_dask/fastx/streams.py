@@ -5,6 +5,7 @@ import io
 import lzma
 import mmap
 import os
+import select
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, Protocol
@@ -37,8 +38,10 @@ class Stream(Protocol):
 class _Unnamed(io.RawIOBase):
     """Hides a file's name, so that content decides the format, and never reads short."""
 
-    def __init__(self, file: IO[Any]) -> None:
-        self._file = getattr(file, "buffer", file)
+    def __init__(self, name: str, file: IO[Any]) -> None:
+        self._name = name
+        self._file = file
+        self._rest = b""  # text can take more bytes than it has characters
         self.position = 0
 
     def readable(self) -> bool:
@@ -46,16 +49,20 @@ class _Unnamed(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         view, filled = memoryview(buffer), 0
-        while filled < len(view) and (data := self._read(len(view) - filled)):
+        while (room := len(view) - filled) and (data := self._rest or self._read(room)):
+            data, self._rest = data[:room], data[room:]
             view[filled : filled + len(data)] = data
             filled += len(data)
         self.position += filled
         return filled
 
     def _read(self, size: int) -> bytes:
-        if isinstance(self._file, io.TextIOBase):
-            return self._file.read(size).encode("ascii", "replace")
-        return self._file.read(size)
+        try:
+            while (data := self._file.read(size)) is None:  # a non-blocking pipe, empty for now
+                select.select([self._file], [], [])
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self._name}: cannot read it: {error}") from error
+        return data.encode(errors="surrogateescape") if isinstance(data, str) else data
 
 
 class SerialStream:
@@ -63,7 +70,7 @@ class SerialStream:
 
     def __init__(self, name: str, file: IO[Any]) -> None:
         self._name = name
-        self._stored = _Unnamed(file)
+        self._stored = _Unnamed(name, file)
         self._buffered = io.BufferedReader(self._stored)
         with self._errors():
             self._plain: Any = xopen(self._buffered, "rb", threads=0)
@@ -87,7 +94,7 @@ class SerialStream:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except MemoryError:
+        except (MemoryError, InputError):
             raise
         except Exception as error:  # each library has classes of its own
             raise InputError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from sbf_dask.backends.base import Backend
+from sbf_dask.errors import WorkerLostError
 from sbf_dask.fastx.chunk import Chunk, Records
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, Input
@@ -93,7 +94,9 @@ class Feed:
                     raise self._end
                 else:
                     self._read_one(ticket.floor)
-            return self._held.pop(ticket.number, None)
+            if self._is_closed:  # which must not look like the end of the input
+                raise WorkerLostError("the filter was moved or closed during a task")
+            return self._held.pop(ticket.number)
 
     def _read_one(self, floor: int) -> None:
         self._is_reading = True

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from sbf_dask.errors import WorkerLostError
+from sbf_dask.errors import UsageError, WorkerLostError
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, Input
 from sbf_dask.running.cursor import Cursor, Event, Executor, Position
@@ -48,6 +48,8 @@ class Runner(ABC):
         resume: Mapping[int, Position] | None = None,
     ) -> Generator[Event, None, None]:
         """Inputs overlap, and each one's events come in order. Close it if you stop early."""
+        if not (progress is None or callable(progress)):
+            raise UsageError(f"progress is {progress!r}; use a function of the bytes done")
         streams = sum(source.access is Access.STREAM for source in inputs)
         cutting = replace(cutting, streams=max(min(-(-streams // self.devices), LANES), 1))
         waiting = deque(

@@ -5,10 +5,10 @@ from typing import Any
 
 from sbf_dask.bloom.calling import Call
 from sbf_dask.screening.multiqc import multiqc_text
-from sbf_dask.screening.outputs import write_text
 from sbf_dask.screening.page import page_text
 from sbf_dask.screening.summary import SheetSummary, json_text
 from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.compression import write_text
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from typing import Any
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.errors import writing
 from sbf_dask.screening.job import Screened
-from sbf_dask.screening.selection import Encoded, compress, compression_of
+from sbf_dask.screening.selection import Encoded
 from sbf_dask.screening.summary import ScreenSummary
 from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
+from sbf_dask.storage.compression import compress, compression_of
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +68,3 @@ class SampleWriter:
         for file in self._files:
             file.finish()
         return [file.size for file in self._files]
-
-
-def write_text(outputs: AtomicOutputs, target: Target, text: str) -> None:
-    with writing(target):
-        data = text.encode(errors="backslashreplace")
-        outputs.open(target).write(compress(data, compression_of(target)))

@@ -16,12 +16,19 @@ from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.running.runner import Progress
 from sbf_dask.screening.digests import Digests
 from sbf_dask.screening.job import Outlet, ScreenJob
-from sbf_dask.screening.outputs import SampleWriter, write_text
+from sbf_dask.screening.outputs import SampleWriter
 from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.sheet import Sample, read_sheet
 from sbf_dask.screening.single import SampleReads
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary, json_text
-from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, remove_partial_files
+from sbf_dask.storage.atomic import (
+    AtomicOutputs,
+    Target,
+    check_outputs,
+    check_path,
+    remove_partial_files,
+)
+from sbf_dask.storage.compression import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -115,6 +122,8 @@ class SheetRequest:
             raise UsageError(f"compression is {compression!r}; use one of {[*COMPRESSIONS]}")
         if not isinstance(call, Call):
             raise UsageError(f"call is a {type(call).__name__}; use a Call")
+        check_path(sheet)
+        check_path(outdir)
         samples, folder = read_sheet(sheet), Path(outdir)
         if interleaved and any(sample.mates for sample in samples):
             raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
@@ -135,9 +144,9 @@ class SheetRequest:
         with writing(self.outdir):
             self.outdir.mkdir(parents=True, exist_ok=True)
         targets = [*self.digests.targets, *map(self._receipt, self.samples)]
-        targets += [target for sample in self.samples for target in self._targets(sample)]
+        reads = [target for sample in self.samples for target in self._targets(sample)]
         files = [file for sample in self.samples for file in sample.reads + sample.mates]
-        check_outputs(targets, [self.sheet, *files, *other_inputs])
+        check_outputs([*targets, *reads], [self.sheet, *files, *other_inputs], reads=set(reads))
 
     def run(self, filters: Filters, progress: Progress | None) -> SheetSummary:
         panel = Panel.of(filters)

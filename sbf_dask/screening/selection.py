@@ -1,48 +1,19 @@
 """Cutting chosen records out of a chunk's text and compressing them, on all cores."""
 
-import bz2
-import lzma
-import os
-import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 from numba import njit
 
 from sbf_dask.fastx.chunk import Format
 from sbf_dask.fastx.parser import gather
-from sbf_dask.storage.atomic import Target
+from sbf_dask.storage.compression import compress
 from sbf_dask.threads import parallel_map
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _PIECE_BYTES = 2 << 20  # stays in a core's cache between being gathered and being compressed
 _LINE_FEED = 10
-
-# Each call gives a whole gzip member, zstd frame or stream, and these formats all concatenate.
-_COMPRESSORS: dict[str, Callable[[Any], bytes]] = {
-    ".gz": partial(isal_zlib.compress, level=1, wbits=31),
-    ".zst": partial(zstd.compress, options={zstd.CompressionParameter.checksum_flag: 1}),
-    ".bz2": bz2.compress,
-    ".xz": partial(lzma.compress, preset=1),
-}
-
-
-def compression_of(target: Target) -> str | None:
-    """The ending of an output's name, if that asks for compression."""
-    ending = os.path.splitext(target)[1].lower()
-    return ending if ending in _COMPRESSORS else None
-
-
-def compress(data: Any, compression: str | None) -> Any:
-    return _COMPRESSORS[compression](data) if compression else data
 
 
 class Spans(NamedTuple):

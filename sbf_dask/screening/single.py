@@ -16,9 +16,9 @@ from sbf_dask.screening.names import check_name, name_of_file
 from sbf_dask.screening.outputs import SampleWriter
 from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.report import reported
-from sbf_dask.screening.selection import compression_of
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.compression import compression_of
 
 
 def screen(
@@ -129,7 +129,8 @@ class ScreenRequest:
                 raise UsageError(f"{kind}2 is for pairs; give a file of mates, or say interleaved")
             if second is not None and first is None:
                 raise UsageError(f"{kind}2 takes only the second mates; name {kind} as well")
-        check_outputs(self.targets, [*other_inputs, *(each.name for each in self.reads.sources)])
+        inputs = [*other_inputs, *(each.name for each in self.reads.sources)]
+        check_outputs(self.targets, inputs, reads=[*self.matched, *self.unmatched])
 
     def run(self, filters: Filters, progress: Progress | None) -> ScreenSummary:
         panel = Panel.of(filters)

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import re
 import secrets
+import shutil
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from types import TracebackType
 from typing import BinaryIO, Self
@@ -15,19 +17,41 @@ from sbf_dask.errors import UsageError, writing
 Target = str | os.PathLike[str]
 
 
+_DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
+_COMPRESSED = r"(\.(gz|zst|bz2|xz))?$"
+_SEQUENCE_NAME = re.compile(rf"\.(fa|fasta|fna|faa|fas|fq|fastq){_COMPRESSED}", re.IGNORECASE)
+_OTHER_FORMAT = re.compile(rf"\.(bam|sam|cram|bgz|zip|csv|xlsx){_COMPRESSED}", re.IGNORECASE)
+
+
+def check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"expected the path of a file, found {path!r}")
+
+
+def _descriptor(target: Target) -> int | None:
+    """Of an output that is already open. It may be a regular file, but is not ours to replace."""
+    if numbered := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", os.fspath(target)):
+        return int(numbered[1])
+    return _DESCRIPTORS.get(os.fspath(target))
+
+
 def is_stream(target: Target) -> bool:
     """Standard output, a pipe or a device: written as it goes, since it cannot be replaced."""
-    return target == "-" or (
+    return _descriptor(target) is not None or (
         os.path.exists(target) and not os.path.isfile(target) and not os.path.isdir(target)
     )
 
 
 def check_outputs(
-    outputs: Iterable[Target | None], inputs: Iterable[Target] = (), regular: bool = False
+    outputs: Iterable[Target | None],
+    inputs: Iterable[Target] = (),
+    regular: bool = False,
+    reads: Collection[Target | None] = (),
 ) -> None:
     """Refuse, before any work, outputs that cannot be written, coincide or name an input.
 
-    With `regular`, none may be a stream.
+    With `regular`, none may be a stream. Only the outputs of `reads` may be named as sequences:
+    any other such name is an input that has slipped into an output's place.
     """
 
     def identity(path: Target) -> object:
@@ -40,10 +64,17 @@ def check_outputs(
     for output in outputs:
         if output is None or (output == os.devnull and not regular):
             continue
-        key = "-" if output == "-" else identity(output)
+        check_path(output)
+        key = "-" if _descriptor(output) == 1 else identity(output)
         if key in taken:
             raise UsageError(f"{output}: this output is also {taken[key]}; give it another name")
         taken[key] = "another output"
+        if _SEQUENCE_NAME.search(os.fspath(output)) and output not in reads:
+            raise UsageError(
+                f"{output}: this output is not FASTA or FASTQ; check the order of the arguments"
+            )
+        if other := _OTHER_FORMAT.search(os.fspath(output)):
+            raise UsageError(f"{output}: sbf-dask does not write {other[1]}; use another ending")
         if regular or not is_stream(output):
             with AtomicOutputs() as trial:
                 trial.path(output)
@@ -72,21 +103,23 @@ class AtomicOutputs:
 
     def path(self, target: Target) -> str:
         """An empty file that will become `target`, for writers that need a name."""
-        if is_stream(target) or os.path.isdir(target):
+        if is_stream(target) or os.path.isdir(target) or os.fspath(target).endswith("/"):
             raise UsageError(f"{target}: this output must be a regular file")
         final = os.path.realpath(target)
         aside = f"{_aside_prefix(final)}{secrets.token_hex(4)}.partial"
         self._renames.append((aside, final))
         with writing(target), open(aside, "xb"):
-            return aside
+            if os.path.exists(final):
+                shutil.copymode(final, aside)  # reads that were private stay so
+        return aside
 
     def open(self, target: Target) -> BinaryIO:
         """A file that this object closes. Wrap writes in `errors.writing(target)`."""
         file: BinaryIO
         with writing(target):
-            if target == "-":
+            if (descriptor := _descriptor(target)) is not None:
                 sys.stdout.flush()
-                file = open(1, "wb", closefd=False)  # noqa: SIM115
+                file = open(descriptor, "wb", closefd=False)  # noqa: SIM115
             else:
                 # Not "wb": ext4 writes a truncated file to disk as it is closed.
                 file = open(target if is_stream(target) else self.path(target), "ab")  # noqa: SIM115

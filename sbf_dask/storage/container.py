@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from sbf_dask.errors import InputError, ResourceError, size_text, writing
 from sbf_dask.fastx.text import PIECE_BYTES, StoredFile
-from sbf_dask.storage.atomic import Target, is_stream
+from sbf_dask.storage.atomic import Target, check_path, is_stream
 from sbf_dask.threads import map_ahead
 
 BLOCK_BYTES = 1 << 20
@@ -24,6 +24,11 @@ PAGE_BYTES = 4096
 _PREAMBLE = struct.Struct("<8sIIQ")  # magic, version, payload offset, payload size
 _CHECKSUM = struct.Struct("<Q")
 _MAX_JSON_BYTES = 1 << 31
+_MISTAKES = {
+    b"\x89SBFflt": "it is a filter, which `build` makes",
+    b"\x89SBFsai": "it is an index, which `index` makes",
+    b"\x1f\x8b": "check the order of the files, or decompress this one",
+}
 
 
 class Kind(NamedTuple):
@@ -117,6 +122,7 @@ class Container:
 
     @classmethod
     def open(cls, path: Target, kind: Kind) -> "Container":
+        check_path(path)
         if is_stream(path):
             raise InputError(f"{path}: the {kind.noun} must be a regular file, not a pipe")
         file = StoredFile.at(path)
@@ -139,7 +145,9 @@ class Container:
         preamble = read(0, min(_PREAMBLE.size, file.size)).ljust(_PREAMBLE.size, b"\0")
         magic, version, offset, size = _PREAMBLE.unpack(preamble)
         if magic != kind.magic:
-            raise InputError(f"{path}: not an sbf-dask {kind.noun}; check the order of the files")
+            found = (words for start, words in _MISTAKES.items() if magic.startswith(start))
+            advice = next(found, "check the order of the files")
+            raise InputError(f"{path}: not an sbf-dask {kind.noun}; {advice}")
         if version > kind.version:
             raise InputError(
                 f"{path}: the {kind.noun} has format version {version}, and this release reads up "

@@ -6,12 +6,11 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
-from xopen import xopen
 
 from sbf_dask.errors import UsageError, writing
 from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.compression import compress, compression_of
 
-COMPRESSIONS = ("gz", "zst", "bz2", "xz")
 _ROW_GROUP_ROWS = 1 << 18
 
 
@@ -29,13 +28,11 @@ class _Tsv:
 
     def __init__(self, name: str, file: BinaryIO, schema: pa.Schema) -> None:
         self._name = name
-        self._header = "\t".join(schema.names).encode() + b"\n"
-        suffix = name.rpartition(".")[2]
         self._file = file
-        if suffix in COMPRESSIONS:
-            self._file = xopen(file, "wb", compresslevel=1, threads=0, format=suffix)
+        self._compression = compression_of(name)
+        self._header = compress("\t".join(schema.names).encode() + b"\n", self._compression)
 
-    def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+    def encode(self, batch: pa.RecordBatch) -> Any:
         import pyarrow.compute as pc
 
         fields = {name: batch[name].cast(pa.large_string()) for name in batch.schema.names}
@@ -44,13 +41,14 @@ class _Tsv:
         *leading, last = fields.values()
         ended = pc.binary_join_element_wise(last, _text(""), _text("\n"))
         _, offsets, data = pc.binary_join_element_wise(*leading, ended, _text("\t")).buffers()
-        return data[: int.from_bytes(offsets[8 * len(batch) :][:8], "little")]
+        size = int.from_bytes(offsets[8 * len(batch) :][:8], "little")
+        return compress(memoryview(data[:size]), self._compression)
 
     def write(self, encoded: Any) -> None:
         # The header waits for the first rows, so that a bad input leaves standard output empty.
         with writing(self._name):
             self._file.write(self._header)
-            self._file.write(memoryview(encoded))
+            self._file.write(encoded)
         self._header = b""
 
     def close(self) -> None:
@@ -106,7 +104,7 @@ def open_report(
     outputs: AtomicOutputs, target: Target, schema: pa.Schema
 ) -> Iterator[ReportWriter]:
     name = os.fspath(target)
-    if name.lower().endswith(tuple(f".parquet.{suffix}" for suffix in COMPRESSIONS)):
+    if compression_of(name) and os.path.splitext(name)[0].lower().endswith(".parquet"):
         raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
     is_parquet = name.lower().endswith(".parquet")
     writer: ReportWriter

@@ -182,12 +182,12 @@ def test_a_union_equals_the_filter_built_from_both(pair, backend, tmp_path):
     (oracle, ours), extra = pair, [random_text(seed, 900) for seed in (4, 5, 6)]
     other = Filter(Config(), 256 * 300, backend)
     other.insert_sequence(extra[0])
-    ours.union(other)
+    ours.merge(other)
     other.clear()
     assert other.load_factor == 0
     other.insert_sequence(extra[1])
     other.save(tmp_path / "other.sbf")
-    ours.union(tmp_path / "other.sbf")
+    ours.merge(tmp_path / "other.sbf")
     ours.save(tmp_path / "union.sbf")
     loaded = Filter.load(tmp_path / "union.sbf", backend)
     loaded.insert_sequence(extra[2])
@@ -198,7 +198,7 @@ def test_a_union_equals_the_filter_built_from_both(pair, backend, tmp_path):
     assert (loaded.filter_bits, loaded.num_shards) == (256 * 300, 300)
     for wrong in (Filter(Config(), 256 * 301, "cpu"), Filter(Config(hashes=8), 256 * 300, "cpu")):
         with pytest.raises(UsageError, match="same options and the same size"):
-            ours.union(wrong)
+            ours.merge(wrong)
 
 
 @pytest.mark.parametrize("alphabet", ["dna", "protein"])
@@ -260,7 +260,7 @@ def test_an_interrupted_insert_resumes_from_its_checkpoint(tmp_path):
 def test_staging_stays_under_its_cap(backend):
     oracle, ours = (
         Oracle(Config(), 300),
-        Filter(Config(), 256 * 300, backend, staging_bytes=1 << 20),
+        Filter(Config(), 256 * 300, backend, staging_memory=1 << 20),
     )
     oracle.insert(GENOME)
     ours.insert_sequence(GENOME)
@@ -288,7 +288,7 @@ def test_staging_stays_under_its_cap(backend):
         (lambda f: Filter("dna", 256), "use a Config"),
         (lambda f: Filter(Config(), 256, "tpu"), "backend is 'tpu'"),
         (lambda f: Filter(Config(), 256, threads_per_block=48), "multiple of 32"),
-        (lambda f: Filter(Config(), 256, chunk_size=100), "chunk_size is 100"),
+        (lambda f: Filter(Config(), 256, chunk_size=100), "chunk size is 100"),
         (lambda f: f.insert_sequence(np.zeros(40)), "dtype float64"),
         (lambda f: f.insert_sequence(np.zeros((2, 40), "u1")), "one dimension"),
         (lambda f: f.insert_sequence(np.zeros(80, "u1")[::2]), "contiguous"),

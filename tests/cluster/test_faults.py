@@ -332,7 +332,7 @@ def test_a_build_resumes_after_the_whole_job_is_killed(run, start_job):
     status, messages = run(*BUILD)
     assert status == 0, messages
     assert "resuming from" in messages
-    assert "299,970 k-mers from 1 record" in messages
+    assert "299,970 k-mers from 300,000 letters" in messages
     assert_written_as_expected("sbf")
 
 

@@ -4,6 +4,7 @@ import gc
 import gzip
 import io
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
@@ -154,11 +155,11 @@ def test_unions_and_inserts_into_a_replicated_filter(built, client, backend, tmp
     with DistributedFilter.load(tmp_path / "single.sbf", client, backend) as other:
         assert other.placement == "replicated"
         other.insert_sequence(texts[1])
-        built.union(other)
+        built.merge(other)
     single.insert_sequence(texts[2])
     single.save(tmp_path / "single.sbf")
-    built.union(tmp_path / "single.sbf")
-    single.union(built)
+    built.merge(tmp_path / "single.sbf")
+    single.merge(built)
     for text in texts:
         oracle.insert(text)
     for each in (built, single):
@@ -268,3 +269,50 @@ def test_a_damaged_file_is_refused_and_leaves_nothing_held(built, client, backen
     with pytest.raises(InputError, match="damaged"):
         DistributedFilter.load(tmp_path / "f.sbf", client, backend, placement="sharded")
     assert becomes(lambda: held(client) == 0)
+
+
+@pytest.fixture
+def loaded(built, client, backend, tmp_path):
+    """Replicated, with its file gone."""
+    built.save(tmp_path / "gone.sbf")
+    with DistributedFilter.load(tmp_path / "gone.sbf", client, backend, chunk_size=1024) as loaded:
+        (tmp_path / "gone.sbf").unlink()
+        yield loaded
+
+
+def test_a_stream_outlives_an_insert_and_is_an_error_after_a_close(loaded, folder):
+    extra, stream = random_text(5, 300), loaded.stream_records(folder / "reads.fq.gz")
+    next(stream)
+    loaded.insert_fastx(io.BytesIO(fasta([("extra", extra)])))
+    assert [record.id for record in stream] == [name for name, _ in READS[1:]]
+    assert loaded.contains_sequence(extra).all()
+
+    stream = loaded.stream_records(folder / "reads.fq.gz")
+    next(stream)
+    loaded.close()
+    with pytest.raises(UsageError, match="closed"):
+        list(stream)
+
+
+def test_threads_lose_no_kmer_of_one_another(loaded, tmp_path):
+    oracle, texts = oracle_of(), [random_text(seed, 400) for seed in range(6)]
+
+    def visit(text):
+        loaded.insert_sequence(text)
+        return loaded.contains_sequence(text).all()
+
+    with ThreadPoolExecutor(3) as threads:
+        assert all(threads.map(visit, texts))
+    for text in texts:
+        oracle.insert(text)
+    loaded.save(tmp_path / "f.sbf")
+    assert stored_payload(tmp_path / "f.sbf") == oracle.payload()
+
+
+def test_a_collection_is_not_computed_again_to_restore_a_range(built, client):
+    import dask.bag
+
+    built.insert_records(dask.bag.from_sequence([random_text(6, 200)]))
+    lose_a_range(client)
+    with pytest.raises(WorkerLostError, match="cannot be read again"):
+        built.contains_sequence(GENOME[1][1])

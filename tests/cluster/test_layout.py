@@ -44,13 +44,12 @@ def test_workers_on_one_gpu_share_its_memory_and_obey_a_cap():
             plan_layout(members, shards, "auto", STAGING, cap)
 
 
-def test_default_chunks_shrink_to_make_room_and_chosen_ones_do_not():
+def test_chunks_shrink_to_make_room():
     members, shards = gpus(8 * GIB), 7 * GIB // 32
     staging = plan_layout(members, shards, "auto", Staging(), None).staging
     assert staging.chunk_bytes("gpu") < 64 << 20
     assert plan_layout(gpus(8 * GIB, 8 * GIB), shards, "auto", Staging(), None).replicated
-    with pytest.raises(ResourceError, match="staging"):
-        plan_layout(members, shards, "auto", Staging(128 << 20), None)
+    assert plan_layout(members, shards, "auto", Staging(GIB), None).staging.chunk_bytes("gpu") < GIB
 
 
 @given(st.lists(st.integers(1, 1 << 36), min_size=1, max_size=600), st.floats(0, 1))

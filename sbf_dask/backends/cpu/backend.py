@@ -65,15 +65,5 @@ class CpuBackend:
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
         return parser.parse_on_host(chunk, symbol_width, with_ids)
 
-    def gather(
-        self,
-        data: np.ndarray,
-        sources: np.ndarray,
-        sizes: np.ndarray,
-        targets: np.ndarray,
-        size: int,
-    ) -> np.ndarray:
-        return parser.gather(data, sources, sizes, targets, size)
-
     def kernels(self, config: Config) -> CpuKernels:
         return CpuKernels(config)

@@ -7,7 +7,6 @@ import numpy as np
 
 from sbf_dask.backends.base import (
     COUNTS,
-    HIT,
     SKETCH_INDEX_BITS,
     TILE,
     Routes,
@@ -61,10 +60,6 @@ class CpuKernels:
     def insert(self, shards: ShardRange, symbols: Symbols, skipped: np.ndarray | None) -> Any:
         skipped = _NO_PLANE if skipped is None else skipped
         return np.array(sum(self._over(loops.insert, symbols, _range(shards), skipped)))
-
-    def contains(self, shards: ShardRange, symbols: Symbols, flags: np.ndarray) -> None:
-        hits = self.probe(shards, symbols)[HIT].view(np.uint8)
-        flags[:] = np.unpackbits(hits, count=len(flags), bitorder="little")
 
     def probe(self, shards: ShardRange, symbols: Symbols) -> np.ndarray:
         planes = np.zeros((4, plane_words(symbols.count)), np.uint32)

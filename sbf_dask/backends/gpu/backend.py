@@ -40,9 +40,9 @@ class GpuBackend:
     name = "gpu"
     xp = cupy
 
-    def __init__(self, staging_bytes: int | None, threads_per_block: int | None) -> None:
+    def __init__(self, staging_memory: int | None, threads_per_block: int | None) -> None:
         self.device = cupy.cuda.Device().id
-        self._staging_bytes = staging_bytes
+        self._staging_memory = staging_memory
         self._threads_per_block = threads_per_block
         self._kernels: dict[Config, GpuKernels] = {}
         self._shards = Program("shards.cu")
@@ -67,7 +67,7 @@ class GpuBackend:
                 stream, pool = self._idle_lanes.pop()
             except IndexError:
                 stream, pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
-                pool.set_limit(size=(self._staging_bytes or 0) // LANES)
+                pool.set_limit(size=(self._staging_memory or 0) // LANES)
                 self._lanes.append((stream, pool))
             try:
                 with stream, cupy.cuda.using_allocator(pool.malloc):
@@ -130,6 +130,7 @@ class GpuBackend:
         return parse_on_host(chunk, symbol_width, with_ids).moved(self.upload)
 
     def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
+        """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""
         return parser.gather(data, (sources, sizes, targets), size)
 
     def kernels(self, config: Config) -> GpuKernels:

@@ -71,6 +71,7 @@ class GpuKernels:
         return counters.sum()
 
     def contains(self, shards: ShardRange, symbols: Symbols, flags: Array) -> None:
+        """Write one byte per window."""
         self._on_tiles(self._filter, "contains", symbols, *_range(shards), flags)
 
     def probe(self, shards: ShardRange, symbols: Symbols) -> Array:

@@ -1,0 +1,50 @@
+"""What commands print and write at their end."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from sbf_dask.errors import ResourceError, writing
+from sbf_dask.storage.atomic import AtomicOutputs
+from sbf_dask.storage.compression import write_text
+
+
+def percent(share: float) -> str:
+    """Two significant digits."""
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
+def write_summary(outputs: AtomicOutputs, target: str | None, totals: Any) -> None:
+    if target is not None:
+        write_text(outputs, target, json.dumps(asdict(totals), indent=2) + "\n")
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    try:
+        with writing("standard output"):
+            yield
+    except ResourceError:
+        discard_standard_output()
+        raise
+
+
+def discard_standard_output() -> None:
+    """Or Python would fail again as it exits, with what is still buffered."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+@contextmanager
+def pipe_needed(has_other_outputs: bool) -> Iterator[None]:
+    """A reader that leaves early, as `head` does, is a failure only if it costs another output."""
+    try:
+        yield
+    except BrokenPipeError:
+        if not has_other_outputs:
+            raise
+        raise ResourceError(
+            "the reader of an output closed its pipe early, so no other output is complete"
+        ) from None
