@@ -12,7 +12,10 @@ import click
 from benchmarks.suite import Setup
 from sbf_dask.threads import core_count
 
-SUITES = ("kernels", "files", "scale", "faults", "scheduler", "accuracy", "sorting", "locating")
+SUITES = (
+    *("kernels", "files", "cpu", "scale", "faults"),
+    *("scheduler", "accuracy", "sorting", "locating"),
+)
 DERIVED = ("model", "speed_plot")  # these draw on the results of several suites
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"

@@ -187,8 +187,9 @@ def growth(work, backend):
         return [fresh.submit(peak_use, work, copies, backend).result() for copies in (3, 30)]
 
 
-def cpu_rate(work):
+def cpu_rate(setup):
     """Mbase/s per core, plain FASTQ against 100 Mbp."""
+    work = Workload(setup.folder / "tenth", setup.scale / 10).create()
     reads = work.path("reads.fq")
     with (
         connect(ClusterOptions("cpu", 1)) as client,
@@ -204,7 +205,7 @@ def run(setup):
     results["loaded"] = loaded_jobs(work, setup.backend)
     results["command_seconds"] = whole_commands(work, setup.backend)
     results["growth"] = growth(work, setup.backend)
-    results["cpu"] = cpu_rate(Workload(setup.folder / "tenth", setup.scale / 10).create())
+    results["cpu"] = cpu_rate(setup)
     return results
 
 
@@ -212,8 +213,13 @@ def limit_for_fastq(loaded):
     return loaded["host_limit_gb"] * READ_BASES / RECORD_BYTES
 
 
+def cpu_table(found):
+    row = (found["cores"], f"{found['mbases']:.0f}", f"{found['per_core']:.0f}")
+    return table(("Cores", "Mbase/s", "Per core"), [row])
+
+
 def tables(results):
-    loaded, whole, cpu = results["loaded"], results["command_seconds"], results["cpu"]
+    loaded, whole = results["loaded"], results["command_seconds"]
     limits = {name: loaded[f"{name}_limit"] for name in ("gzip", "gzip_linked")}
     if "host_limit_gb" in loaded:
         limits["plain_fastq"] = limit_for_fastq(loaded)
@@ -237,10 +243,9 @@ def tables(results):
         )
         for found in results["growth"]
     ]
-    rate = (cpu["cores"], f"{cpu['mbases']:.0f}", f"{cpu['per_core']:.0f}")
     return {
         "files": table(("Job", "Gbase/s", "Limit (share reached)"), jobs),
         "commands": table(("Command", "Seconds"), times),
         "growth": table(("Reads", "Seconds", "Host peak, MiB", "Device peak, MiB"), growth),
-        "cpu": table(("Cores", "Mbase/s", "Per core"), [rate]),
+        "cpu": cpu_table(results["cpu"]),
     }
