@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sbf_dask.config import Config
 from sbf_dask.fastx.chunk import Records
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access
-from sbf_dask.running.run import Context, Extent
+from sbf_dask.running.run import Context, Done
 
 Gather = Callable[[Array, Array, Array, Array, int], Array]
 
@@ -27,11 +27,6 @@ class RecordCounts:
     covered: Array
     hit_shards: Array
     sparse_hits: Array
-
-
-class Answer(NamedTuple):
-    value: Any
-    extent: Extent = Extent()
 
 
 @dataclass(frozen=True)
@@ -112,21 +107,21 @@ def _uploaded(context: Context, batch: Symbols | Records) -> Symbols:
     return Symbols(context.backend.upload(np.require(data, None, ["C", "A"])), count)
 
 
-def insert_batch(context: Context, batch: Symbols | Records) -> Answer:
-    return Answer(context.tables[0].insert(_uploaded(context, batch)))
+def insert_batch(context: Context, batch: Symbols | Records) -> Done:
+    return Done(context.tables[0].insert(_uploaded(context, batch)))
 
 
-def flag_batch(context: Context, batch: Symbols | Records) -> Answer:
+def flag_batch(context: Context, batch: Symbols | Records) -> Done:
     """One flag per window of the sequence, or of each record in turn."""
     (table,), symbols = context.tables, _uploaded(context, batch)
     flags = hit_flags(context.backend, table.probe(symbols), symbols.count)
     if isinstance(batch, Symbols):
-        return Answer(flags[: symbols.count - table.config.k + 1])
+        return Done(flags[: symbols.count - table.config.k + 1])
     sizes = np.diff(batch.starts)
     windows = np.maximum(sizes - table.config.k, 0)
     stretches = np.stack([windows, sizes - windows], axis=1).ravel()
-    return Answer(flags[np.repeat(np.tile([True, False], len(sizes)), stretches)])
+    return Done(flags[np.repeat(np.tile([True, False], len(sizes)), stretches)])
 
 
-def count_batch(context: Context, batch: Records) -> Answer:
-    return Answer(count_records(context.tables[0], batch.moved(context.backend.upload)))
+def count_batch(context: Context, batch: Records) -> Done:
+    return Done(count_records(context.tables[0], batch.moved(context.backend.upload)))

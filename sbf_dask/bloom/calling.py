@@ -46,3 +46,8 @@ class Call:
         if self.min_covered is not None:
             matched &= covered >= self.min_covered
         return matched
+
+
+def check_call(call: object) -> None:
+    if not isinstance(call, Call):
+        raise UsageError(f"call is a {type(call).__name__}; use a Call")

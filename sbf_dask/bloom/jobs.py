@@ -18,7 +18,7 @@ def symbols_of(records: Records) -> Symbols:
 
 
 def wrong_alphabet(config: Config, chunk: Chunk) -> bool:
-    return chunk.is_first and config.alphabet.is_nucleotide and looks_like_protein(chunk)
+    return config.alphabet.is_nucleotide and looks_like_protein(chunk)
 
 
 def _without_lead(chunk: Chunk, records: Records, config: Config) -> Symbols:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.bloom.jobs import Query, detail
 from sbf_dask.bloom.reports import (
     QuerySummary,
@@ -19,7 +19,7 @@ from sbf_dask.bloom.reports import (
     whole_rows,
 )
 from sbf_dask.config import Config
-from sbf_dask.errors import UsageError
+from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.running.ordering import in_input_order, results
 from sbf_dask.running.run import Job
@@ -40,8 +40,7 @@ class FastxQuery:
     progress: Progress | None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.call, Call):
-            raise UsageError(f"call is a {type(self.call).__name__}; use a Call")
+        check_call(self.call)
 
     def schema(self, with_ids: bool = True) -> pa.Schema:
         return report_schema(with_ids, len(self.inputs) > 1)
@@ -76,17 +75,20 @@ class FastxQuery:
         return total
 
     def records(self) -> Generator[RecordHits, None, None]:
-        with closing(self._results(detail)) as details:
+        # Records are Python objects, several times the size of their text.
+        usual = self._cutting()
+        small = replace(usual, chunk_bytes=usual.stream_chunk_bytes)
+        with closing(self._results(detail, small)) as details:
             yield from whole_records(details, [source.name for source in self.inputs], self.call)
 
     def _rows(self, with_ids: bool) -> Generator[Rows, None, None]:
-        with closing(self._results(Query(with_ids))) as counted:
+        with closing(self._results(Query(with_ids), self._cutting())) as counted:
             for rows in whole_rows(counted, [source.name for source in self.inputs]):
                 for start in range(0, rows.counts.shape[1], _BATCH_ROWS):
                     yield rows.slice(start, start + _BATCH_ROWS)
 
-    def _results(self, job: Job) -> Generator[tuple[int, Any], None, None]:
-        cutting = self.runner.cutting(self.config.k, self.config.alphabet.symbol_width)
-        if job is detail:  # its results are Python objects, several times the size of the text
-            cutting = replace(cutting, chunk_bytes=cutting.stream_chunk_bytes)
+    def _cutting(self) -> Cutting:
+        return self.runner.cutting(self.config.k, self.config.alphabet.symbol_width)
+
+    def _results(self, job: Job, cutting: Cutting) -> Generator[tuple[int, Any], None, None]:
         return results(in_input_order(self.runner.map(job, self.inputs, cutting, self.progress)))

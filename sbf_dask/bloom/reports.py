@@ -80,10 +80,19 @@ class Rows(NamedTuple):
         return QuerySummary(len(matched), bases, kmers, hits, int(np.count_nonzero(matched)))
 
 
-def id_array(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-    """Ids as Arrow binary, from their bytes and int32 offsets."""
+def binary_array(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """Names as Arrow binary, from their bytes and their int32 or int64 offsets."""
+    kind = pa.binary() if offsets.dtype == np.int32 else pa.large_binary()
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
+def text_array(names: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Binary names as strings, with escapes for what is not UTF-8. Nulls stay."""
+    try:
+        return names.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([name and as_text(name) for name in names.to_pylist()], pa.string())
 
 
 def whole_rows(
@@ -95,7 +104,7 @@ def whole_rows(
     for index, result in results:
         if result.is_protein:
             logger.warning(protein_message(files[index]))
-        ids = result.ids and id_array(*result.ids)
+        ids = result.ids and binary_array(*result.ids)
         rows = Rows(files[index], begun[index] - (unfinished is not None), result.counts, ids)
         begun[index] += result.extent.records
         start, stop = 0, result.counts.shape[1]
@@ -128,10 +137,7 @@ def report_batch(rows: Rows, matched: np.ndarray, schema: pa.Schema) -> pa.Recor
     columns = dict(zip(("record", *COUNTS), map(from_numpy, numbers), strict=True))
     columns["matched"] = from_numpy(matched.view(np.int8))
     if rows.ids is not None:
-        try:
-            columns["id"] = rows.ids.cast(pa.string())
-        except pa.ArrowInvalid:
-            columns["id"] = pa.array(map(as_text, rows.ids.to_pylist()), pa.string())
+        columns["id"] = text_array(rows.ids)
     if "file" in schema.names:
         columns["file"] = pa.repeat(as_text(rows.file.encode(errors="surrogateescape")), count)
     return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)

@@ -10,6 +10,7 @@ import click
 
 from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.session import JobOptions
+from sbf_dask.cluster.layout import PLACEMENTS
 from sbf_dask.staging import Staging
 
 Command = Callable[..., Any]
@@ -65,7 +66,7 @@ _JOB = [
     click.option("--dashboard", metavar="[HOST:]PORT", help="Serve Dask's dashboard."),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
 ]
-_CLUSTER = (
+CLUSTER_PARAMETERS = (
     *("workers", "scheduler", "scheduler_file", "interface", "protocol", "dashboard"),
     *("tls_ca_file", "tls_cert", "tls_key"),
 )
@@ -80,7 +81,7 @@ def job_options(command: Command) -> Command:
     ) -> Any:
         if quiet:
             logging.getLogger("sbf_dask").setLevel(logging.WARNING)
-        cluster = {name: others.pop(name) for name in _CLUSTER}
+        cluster = {name: others.pop(name) for name in CLUSTER_PARAMETERS}
         provide = click.get_current_context().obj or nullcontext
         job = JobOptions(backend, Staging(chunk_size), worker_memory, quiet, cluster, provide)
         return command(job=job, **others)
@@ -90,7 +91,7 @@ def job_options(command: Command) -> Command:
 
 placement_option = click.option(
     "--placement",
-    type=click.Choice(["auto", "sharded", "replicated"]),
+    type=click.Choice(PLACEMENTS),
     default="auto",
     help="auto (the default) copies a filter to every worker if it fits.",
 )

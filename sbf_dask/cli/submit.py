@@ -8,21 +8,8 @@ from functools import partial
 import click
 from click.core import ParameterSource
 
+from sbf_dask.cli.options import CLUSTER_PARAMETERS
 from sbf_dask.cli.session import JobOptions
-
-# The parameters by which `submit` hands its cluster to a command.
-_CLUSTER_PARAMETERS = (
-    "backend",
-    "workers",
-    "scheduler",
-    "scheduler_file",
-    "interface",
-    "protocol",
-    "dashboard",
-    "tls_ca_file",
-    "tls_cert",
-    "tls_key",
-)
 
 
 @click.command()
@@ -68,7 +55,7 @@ def _checked_command(root: click.Context, name: str, arguments: list[str]) -> cl
     if command is None or "scheduler" not in {parameter.name for parameter in command.params}:
         raise click.UsageError(f"expected a command that runs on workers, found {name!r}")
     with command.make_context(name, list(arguments), parent=root) as trial:
-        for parameter in _CLUSTER_PARAMETERS:
+        for parameter in ("backend", *CLUSTER_PARAMETERS):
             if trial.get_parameter_source(parameter) is ParameterSource.COMMANDLINE:
                 flag = "--" + parameter.replace("_", "-")
                 raise click.UsageError(f"CONFIG.toml describes the cluster: leave out {flag}")

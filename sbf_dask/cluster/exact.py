@@ -1,6 +1,5 @@
 """An exact index that the workers of a Dask cluster build and search."""
 
-from collections import Counter
 from typing import Self
 
 from distributed import Client
@@ -8,6 +7,7 @@ from distributed import Client
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.cluster.crew import Crew, recovering
 from sbf_dask.cluster.filter import DistributedFilter, _client
+from sbf_dask.cluster.layout import available_bytes
 from sbf_dask.cluster.runner import ClusterRunner
 from sbf_dask.exact.building import build_index
 from sbf_dask.exact.index import IndexOperations
@@ -36,12 +36,8 @@ class ClusterSite:
 
     def room(self) -> tuple[int, str]:
         members = self._crew.members
-        sharing = Counter((member.host, member.memory_name) for member in members)
-        rooms = [
-            member.free_bytes // sharing[member.host, member.memory_name] for member in members
-        ]
-        rooms += [member.limit_bytes for member in members if member.limit_bytes is not None]
-        return min(rooms), "gpu" if any(member.backend == "gpu" for member in members) else "cpu"
+        has_gpu = any(member.backend == "gpu" for member in members)
+        return min(available_bytes(members)), "gpu" if has_gpu else "cpu"
 
     def check_folder(self, path: Target) -> None:
         self._crew.check_folder(path)

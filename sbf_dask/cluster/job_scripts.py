@@ -11,8 +11,9 @@ from distributed.deploy.spec import ProcessInterface
 
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.launch import signals_held
-from sbf_dask.cluster.nodes import TASK_THREADS, BatchWorker, inherited_settings
+from sbf_dask.cluster.nodes import BatchWorker, inherited_settings
 from sbf_dask.errors import ResourceError, UsageError
+from sbf_dask.staging import LANES
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0. This puts our own handler back.
 with signals_held():
@@ -114,7 +115,7 @@ def _worker_command(scheduler: str, name: str, config: BatchConfig, tls: list[st
         f"--interface={config.worker_interface or config.interface}",
         f"--protocol={config.protocol}",
         f"--worker-class={BatchWorker.__module__}.{BatchWorker.__name__}",
-        f"--nthreads={TASK_THREADS}",
+        f"--nthreads={LANES}",
         "--memory-limit=0",
         "--no-dashboard",
         # A job that starts after its scheduler has gone must not idle until its wall time.

@@ -58,17 +58,20 @@ def common_backend(members: Sequence[Member]) -> str:
     return "gpu" if all(member.backend == "gpu" for member in members) else "cpu"
 
 
+def available_bytes(members: Sequence[Member], cap: int | None = None) -> list[int]:
+    """Each member's share of its memory, within its own limit and `cap`."""
+    sharing = Counter((member.host, member.memory_name) for member in members)
+    shares = [member.free_bytes // sharing[member.host, member.memory_name] for member in members]
+    return [
+        min(size for size in (share, member.limit_bytes, cap) if size is not None)
+        for share, member in zip(shares, members, strict=True)
+    ]
+
+
 def plan_layout(
     members: Sequence[Member], shards: int, placement: str, staging: Staging, cap: int | None
 ) -> Layout:
-    sharing = Counter((member.host, member.memory_name) for member in members)
-    available = [
-        min(
-            member.free_bytes // sharing[member.host, member.memory_name],
-            *(limit for limit in (member.limit_bytes, cap, member.free_bytes) if limit is not None),
-        )
-        for member in members
-    ]
+    available = available_bytes(members, cap)
     backend = common_backend(members)
     ways = {"auto": (True, False), "replicated": (True,), "sharded": (False,)}[placement]
     for replicated, choice in product(ways, staging.choices(backend)):

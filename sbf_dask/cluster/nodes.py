@@ -11,8 +11,6 @@ from distributed import Scheduler, Worker
 
 from sbf_dask.errors import UsageError
 
-TASK_THREADS = 4
-
 DASK_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],

@@ -24,14 +24,14 @@ from sbf_dask.exact.index_file import INDEX, Shape
 from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.reference import Layout, encode_reference
 from sbf_dask.exact.site import Site
-from sbf_dask.exact.tasks import Done, run_tasks
+from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PackedText, position_dtype
 from sbf_dask.fastx.chunk import Chunk, Records
 from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.fastx.sniffing import looks_like_protein
 from sbf_dask.running.local import LocalRunner
 from sbf_dask.running.ordering import results
-from sbf_dask.running.run import Context, Extent, Job, Result
+from sbf_dask.running.run import Context, Done, Extent, Job, Result
 from sbf_dask.running.runner import Progress
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
@@ -107,7 +107,7 @@ def _chunk_limit(budget: int) -> int:
 
 
 def _parse(context: Context, chunk: Chunk) -> Done:
-    if chunk.is_first and looks_like_protein(chunk):
+    if looks_like_protein(chunk):
         raise InputError(f"{chunk.file}: this looks like protein, and only DNA can be indexed")
     records = context.backend.parse(chunk, 1, with_ids=True)
     return Done((chunk, records), Extent.of(chunk, records))

@@ -16,9 +16,9 @@ from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.site import Site
-from sbf_dask.exact.tasks import Done, run_tasks
+from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PADDING_WORDS, word_count
-from sbf_dask.running.run import Context
+from sbf_dask.running.run import Context, Done
 from sbf_dask.running.runner import Runner
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile

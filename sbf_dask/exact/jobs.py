@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from sbf_dask.backends.base import HIT, Backend
 from sbf_dask.bloom.jobs import symbols_of
+from sbf_dask.bloom.reports import binary_array
 from sbf_dask.errors import InputError, ResourceError, size_text
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.loci import best_loci, reads_table
 from sbf_dask.exact.placement import Field, SearchOptions
-from sbf_dask.exact.reference import Layout, binary_array
+from sbf_dask.exact.reference import Layout
 from sbf_dask.exact.searcher import Reads, Searcher
 from sbf_dask.fastx.chunk import MAX_READ_LETTERS, Chunk, Records
 from sbf_dask.fastx.sniffing import looks_like_protein
@@ -124,7 +125,7 @@ class Locate:
 
     def _warning(self, backend: Backend, chunk: Chunk | Records, reads: Reads) -> str | None:
         """Why reads will find nothing, where a user may expect them to."""
-        if isinstance(chunk, Chunk) and chunk.is_first and looks_like_protein(chunk):
+        if isinstance(chunk, Chunk) and looks_like_protein(chunk):
             return "this looks like protein, and only DNA can be located"
         if self.every:
             letters = backend.download(reads.letters[: int(reads.starts[-1])])

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sbf_dask.bloom.reports import as_text
+from sbf_dask.bloom.reports import as_text, text_array
 from sbf_dask.errors import writing
 from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
 from sbf_dask.exact.loci import SCHEMA, all_loci
@@ -63,7 +63,10 @@ class Search:
             for number, first_record, table in pieces:
                 columns = dict(zip(table.column_names, table.columns, strict=True))
                 columns["record"] = pc.add(table["record"], first_record)
-                columns["id"], columns["target"] = _text(table["id"]), _text(table["target"])
+                columns["id"], columns["target"] = (
+                    text_array(table["id"]),
+                    text_array(table["target"]),
+                )
                 name = as_text(os.fsencode(self.names[number]))
                 columns["file"] = pa.repeat(name, len(table))
                 yield from pa.table(columns, schema=self.schema).to_batches()
@@ -103,10 +106,3 @@ class Search:
                 for piece in pieces:
                     yield number, begun[number], piece
                 begun[number] += located.summary.records
-
-
-def _text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    try:
-        return column.cast(pa.string())
-    except pa.ArrowInvalid:
-        return pa.array([name and as_text(name) for name in column.to_pylist()], pa.string())

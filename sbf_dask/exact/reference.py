@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sbf_dask.bloom.reports import binary_array
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import CpuDevice
 from sbf_dask.exact.text import PADDING_WORDS, pack_into, word_count
@@ -49,11 +50,6 @@ class Layout:
     def coordinates(self, positions: np.ndarray, segments: np.ndarray) -> np.ndarray:
         """Where text positions, in the given segments, are in their records."""
         return positions - self.segment_starts[segments] + self.segment_offsets[segments]
-
-
-def binary_array(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
 def encode_reference(

@@ -2,12 +2,12 @@
 
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access
 from sbf_dask.running.ordering import results
-from sbf_dask.running.run import Extent, Job
+from sbf_dask.running.run import Job
 from sbf_dask.running.runner import Progress, Runner
 
 
@@ -21,11 +21,6 @@ class Tasks:
 
     def chunks(self, cutting: Cutting) -> Generator[Any, None, None]:
         yield from self.items
-
-
-class Done(NamedTuple):
-    value: Any
-    extent: Extent = Extent()
 
 
 def run_tasks(

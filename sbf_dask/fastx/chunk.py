@@ -98,17 +98,10 @@ class Records:
 class ChunkError(InputError):
     """A `ParseError` whose place still counts from the chunk: records and lines before it there.
 
-    `record` is -1 in a record that an earlier chunk began.
+    It takes the same arguments. `record` is -1 in a record that an earlier chunk began.
     """
-
-    def __init__(self, file: str, record: int, line: int, problem: str) -> None:
-        super().__init__(file, record, line, problem)
-        self.file = file
-        self.record = record
-        self.line = line
-        self.problem = problem
 
     def placed(self, records: int, line_feeds: int) -> ParseError:
         """Given the records begun, and the line feeds passed, before the chunk."""
-        place = (records + self.record + 1, line_feeds + self.line + 1)
-        return ParseError(self.file, *place, self.problem)
+        file, record, line, problem = self.args
+        return ParseError(file, records + record + 1, line_feeds + line + 1, problem)

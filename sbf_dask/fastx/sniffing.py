@@ -69,5 +69,8 @@ def _first_letters(content: bytes) -> bytes:
 
 
 def looks_like_protein(chunk: Chunk) -> bool:
-    """E, F, I, L, P and Q are no nucleotide codes, and make up a third of a protein."""
-    return sum(map(chunk.sample.count, b"EFILPQ")) > len(chunk.sample) / 10
+    """E, F, I, L, P and Q are no nucleotide codes, and make up a third of a protein.
+
+    Only an input's first chunk says so, which gives one message for each input.
+    """
+    return chunk.is_first and sum(map(chunk.sample.count, b"EFILPQ")) > len(chunk.sample) / 10

@@ -36,6 +36,13 @@ class Result(Protocol):
     def extent(self) -> Extent: ...
 
 
+class Done(NamedTuple):
+    """The result of a job that gives one value."""
+
+    value: Any
+    extent: Extent = Extent()
+
+
 @dataclass
 class Context:
     backend: Backend

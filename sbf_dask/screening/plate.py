@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sbf_dask import __version__
-from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.errors import SbfError, UsageError, writing
 from sbf_dask.fastx.inputs import FastxInput
 from sbf_dask.running.runner import Progress
@@ -120,8 +120,7 @@ class SheetRequest:
             raise UsageError(f"keep is {keep!r}; use one of {[*KEPT]}")
         if compression not in COMPRESSIONS:
             raise UsageError(f"compression is {compression!r}; use one of {[*COMPRESSIONS]}")
-        if not isinstance(call, Call):
-            raise UsageError(f"call is a {type(call).__name__}; use a Call")
+        check_call(call)
         check_path(sheet)
         check_path(outdir)
         samples, folder = read_sheet(sheet), Path(outdir)

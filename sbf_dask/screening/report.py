@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sbf_dask.bloom.reports import Rows, from_numpy, id_array, report_batch, report_schema
+from sbf_dask.bloom.reports import Rows, binary_array, from_numpy, report_batch, report_schema
 from sbf_dask.screening.job import Evidence, Screened
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import open_report
@@ -56,7 +56,7 @@ def _batch(evidence: Evidence, first: int, schema: pa.Schema) -> pa.RecordBatch:
     step, matched = len(evidence.files), evidence.called.max(axis=0)
     batches = [
         report_batch(
-            Rows(file, first, evidence.counts[:, side::step], id_array(*ids)),
+            Rows(file, first, evidence.counts[:, side::step], binary_array(*ids)),
             matched[side::step].copy(),
             schema,
         )

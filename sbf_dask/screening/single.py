@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.errors import UsageError
 from sbf_dask.fastx.inputs import FastxInput, Input, Sources, fastx_inputs
 from sbf_dask.fastx.mates import MatedInput
@@ -120,8 +120,7 @@ class ScreenRequest:
         return _named([*self.matched, *self.unmatched, self.report, *self.digests.targets])
 
     def check(self, other_inputs: Sequence[Target] = ()) -> None:
-        if not isinstance(self.call, Call):
-            raise UsageError(f"call is a {type(self.call).__name__}; use a Call")
+        check_call(self.call)
         if self.name is not None:
             check_name(self.name, "sample")
         for kind, (first, second) in (("matched", self.matched), ("unmatched", self.unmatched)):

@@ -159,11 +159,6 @@ class Container:
         footer = json.loads(tail[checksums.nbytes :])
         return cls(file, version, header, footer, offset, size, checksums)
 
-    @property
-    def fingerprint(self) -> str:
-        """The same for files with the same content."""
-        return f"{xxh3_64_intdigest(_encode(self.header) + self.checksums.tobytes()):016x}"
-
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
         """Fill a uint8 array from the payload, checking every block that it touches."""
         start = offset - offset % BLOCK_BYTES

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sbf_dask.bloom.filter import Filter
+from sbf_dask.bloom.reports import binary_array
 from sbf_dask.config import Config
 from sbf_dask.errors import InputError, ParseError, ResourceError, UsageError
 from sbf_dask.exact import jobs, loci, searcher
@@ -15,7 +16,6 @@ from sbf_dask.exact.device import CpuDevice
 from sbf_dask.exact.index import ExactIndex
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.placement import Field, SearchOptions
-from sbf_dask.exact.reference import binary_array
 from sbf_dask.exact.text import PackedText
 from tests.exact.texts import (
     mutated,
