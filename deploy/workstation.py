@@ -7,9 +7,9 @@ flags that join it, and runs until Ctrl-C.
 """
 
 import shlex
-import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -18,6 +18,7 @@ from sbf_dask.backends import resolve_backend
 from sbf_dask.cluster.launch import ClusterOptions, start
 from sbf_dask.cluster.security import tls_arguments
 from sbf_dask.errors import SbfError
+from sbf_dask.interrupts import check_interrupt, interruptible
 
 
 @click.command(help=__doc__)
@@ -26,17 +27,19 @@ from sbf_dask.errors import SbfError
 @click.option("--interface", help="Listen on this network instead of loopback.")
 @click.option("--dashboard", metavar="[HOST:]PORT", help="Serve Dask's dashboard.")
 def main(backend, **settings):
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = ClusterOptions(backend=resolve_backend(backend), **settings)
         with (
+            interruptible(),
             tempfile.TemporaryDirectory(prefix="sbf-dask-keys-") as keys,
             start(options, joinable=True) as client,
         ):
             tls = tls_arguments(client.security, "client", Path(keys))
             click.echo("Add these flags to sbf-dask commands. Ctrl-C stops the cluster.", err=True)
             click.echo(shlex.join(["--scheduler", client.scheduler.address, *tls]))
-            signal.pause()
+            while True:
+                time.sleep(0.2)
+                check_interrupt()
     except KeyboardInterrupt:
         pass
     except SbfError as error:

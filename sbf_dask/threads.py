@@ -8,6 +8,7 @@ from functools import cache
 from typing import TypeVar
 
 from sbf_dask.errors import UsageError
+from sbf_dask.interrupts import check_interrupt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,6 +40,7 @@ def map_ahead(
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
+            check_interrupt()
             pending.append(_pool().submit(function, item))
             while pending and (len(pending) >= ahead or pending[0].done()):
                 yield pending.popleft().result()

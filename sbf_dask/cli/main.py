@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -12,6 +11,7 @@ import click
 from sbf_dask import __version__
 from sbf_dask.cli.results import discard_standard_output
 from sbf_dask.errors import ResourceError, SbfError
+from sbf_dask.interrupts import interruptible
 
 INTERRUPTED = 130
 
@@ -64,11 +64,9 @@ def main() -> None:
     logger = logging.getLogger("sbf_dask")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     try:
-        commands.main(prog_name="sbf-dask", standalone_mode=False)
+        with interruptible():
+            commands.main(prog_name="sbf-dask", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

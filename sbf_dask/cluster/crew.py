@@ -26,6 +26,7 @@ from sbf_dask.cluster.nodes import configured_seconds
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.errors import ResourceError, UsageError, WorkerLostError
 from sbf_dask.fastx.text import StoredFile
+from sbf_dask.interrupts import check_interrupt
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 
 Value = TypeVar("Value")
@@ -121,6 +122,7 @@ class Crew:
         async def ask() -> Any:
             return await self.client.scheduler.identity(n_workers=-1)
 
+        check_interrupt()
         try:
             workers = self._on_loop(ask()).result(deadline_seconds())["workers"]
         except (OSError, AttributeError) as error:  # a closed client has no `scheduler`
@@ -209,6 +211,7 @@ class Crew:
     def wait(self, futures: Sequence[Future[Any]]) -> None:
         """Return once any is done, or after a short while. Raise if a member is lost."""
         wait(futures, _WATCH_SECONDS, FIRST_COMPLETED)
+        check_interrupt()
         if time.monotonic() - self._watched_at >= _WATCH_SECONDS and (lost := self._lost()):
             raise WorkerLostError(next(iter(lost.values())))
 

@@ -10,9 +10,9 @@ from dask.utils import parse_bytes
 from distributed.deploy.spec import ProcessInterface
 
 from sbf_dask.cluster.batch_config import BatchConfig
-from sbf_dask.cluster.launch import signals_held
 from sbf_dask.cluster.nodes import BatchWorker, inherited_settings
 from sbf_dask.errors import ResourceError, UsageError
+from sbf_dask.interrupts import signals_held
 from sbf_dask.staging import LANES
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0. This puts our own handler back.

@@ -1,9 +1,7 @@
 """Joins a running cluster, or starts one for the length of a job."""
 
 import json
-import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +18,7 @@ from sbf_dask.backends import gpu_count
 from sbf_dask.cluster import local, security
 from sbf_dask.cluster.nodes import DASK_SETTINGS, configured_seconds, silence_dask
 from sbf_dask.errors import ResourceError, UsageError
+from sbf_dask.interrupts import signals_held
 
 PROTOCOLS = ("tls", "tcp", "ucx")
 CONNECT_SECONDS = 10.0
@@ -191,29 +190,3 @@ def _close(resource: Client | SpecCluster) -> None:
     # A peer that is dead or hung must not hide the job's own result.
     with suppress(OSError):
         resource.close(timeout=CLOSE_SECONDS)
-
-
-@contextmanager
-def signals_held() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM: a cluster that is half started or half closed leaks workers.
-
-    Threads and processes started inside keep Ctrl-C blocked for good. A terminal sends it to the
-    whole process group, and workers must wait to be closed instead of printing tracebacks.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])

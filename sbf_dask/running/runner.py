@@ -9,6 +9,7 @@ from dataclasses import replace
 from sbf_dask.errors import UsageError, WorkerLostError
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, Input
+from sbf_dask.interrupts import check_interrupt
 from sbf_dask.running.cursor import Cursor, Event, Executor, Position
 from sbf_dask.running.run import Job
 from sbf_dask.staging import LANES, Staging
@@ -59,6 +60,7 @@ class Runner(ABC):
         active: list[Cursor] = []
         with self._executor(job, inputs, cutting) as executor:
             while waiting or active:
+                check_interrupt()
                 try:
                     self._top_up(executor, waiting, active)
                     # Only streams report side by side. Other inputs take turns, in their order.

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 from sbf_dask.errors import UsageError, writing
+from sbf_dask.interrupts import check_interrupt
 
 Target = str | os.PathLike[str]
 
@@ -143,6 +144,7 @@ class AtomicOutputs:
     ) -> None:
         try:
             if error is None:
+                check_interrupt()  # Ctrl-C also ends a pipe's writer, which looks like its end
                 for target, file in self._files:
                     with writing(target):
                         file.close()

@@ -115,9 +115,7 @@ def run(client, cluster, monkeypatch, capsys):
             return leaving.code, capsys.readouterr().err
         return 0, capsys.readouterr().err
 
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    yield run
-    signal.signal(signal.SIGTERM, on_terminate)
+    return run
 
 
 @pytest.fixture
