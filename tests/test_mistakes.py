@@ -47,6 +47,27 @@ def test_sequences_are_never_replaced_by_a_report_or_a_filter(ours, tmp_path):
     assert mates.read_bytes() == b"precious" and Filter.load("ref.sbf", "cpu").load_factor
 
 
+@pytest.mark.parametrize(("ending", "store"), [("fq", bytes), ("fq.gz", gzip.compress)])
+def test_first_mates_in_an_outputs_place_are_kept(ending, store, ours, tmp_path):
+    firsts = store(fastq([(f"{name}/1", letters[::-1]) for name, letters in READS]))
+    (tmp_path / f"R1.{ending}").write_bytes(firsts)
+    (tmp_path / "R2.fq").write_bytes(fastq([(f"{name}/2", letters) for name, letters in READS]))
+    job = shell(f"sbf-dask screen ref.sbf --unmatched R1.{ending} R2.fq")
+    assert job.returncode == 2 and "holds the mates of R2.fq" in job.stderr
+    assert (tmp_path / f"R1.{ending}").read_bytes() == firsts
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [fastq(READS), fastq(READS[:1]), fastq(READS[1::2]), fastq([("x", "ACGT")]), b"", b"\0 junk"],
+    ids=["all", "the first", "some", "another sample's", "empty", "damaged"],
+)
+def test_an_earlier_output_is_replaced(earlier, ours, tmp_path):
+    (tmp_path / "kept.fq").write_bytes(earlier)
+    screen(ours, "reads.fq", matched="kept.fq")
+    assert (tmp_path / "kept.fq").read_bytes() == fastq(READS)
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

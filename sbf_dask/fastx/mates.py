@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,15 @@ from sbf_dask.errors import InputError, ParseError
 from sbf_dask.fastx.chunk import Chunk
 from sbf_dask.fastx.chunker import Cutting
 from sbf_dask.fastx.inputs import Access, FastxInput
-from sbf_dask.fastx.parser import ID_START, ID_STOP, OFFSET, Scan, describe, scan_records
+from sbf_dask.fastx.parser import (
+    ID_START,
+    ID_STOP,
+    OFFSET,
+    Scan,
+    describe,
+    parse_on_host,
+    scan_records,
+)
 from sbf_dask.fastx.read_ahead import ReadAhead
 from sbf_dask.fastx.text import MemoryText, StoredFile
 
@@ -20,6 +28,7 @@ from sbf_dask.fastx.text import MemoryText, StoredFile
 # the longer records before the other had given a whole chunk.
 _PIPE_AHEAD_BYTES = 256 << 20
 _SCANS_AHEAD = 3
+_GLANCE_BYTES = 1 << 17
 
 _SLASH, _DOT, _ZERO, _ONE, _TWO, _THREE, _NINE = b"/.01239"
 
@@ -71,6 +80,15 @@ class MatedInput:
                 yield from _whole_pairs(sides[0])
             else:
                 yield from ((block.chunk,) for block in sides[0])
+
+
+def begin_as_mates(one: FastxInput, other: FastxInput) -> bool:
+    """Whether two files' first records have the names of mates, and are not the same reads."""
+    pairs = MatedInput(((one, other),)).chunks(Cutting(_GLANCE_BYTES, _GLANCE_BYTES))
+    with closing(pairs), suppress(InputError, StopIteration):
+        firsts, seconds = (parse_on_host(chunk, 1, False).letters for chunk in next(pairs))
+        return not np.array_equal(firsts, seconds)
+    return False
 
 
 @dataclass(frozen=True)

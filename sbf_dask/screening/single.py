@@ -1,13 +1,13 @@
 """Screening one sample."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 from sbf_dask.bloom.calling import Call, check_call
-from sbf_dask.errors import UsageError
+from sbf_dask.errors import InputError, UsageError
 from sbf_dask.fastx.inputs import FastxInput, Input, Sources, fastx_inputs
-from sbf_dask.fastx.mates import MatedInput
+from sbf_dask.fastx.mates import MatedInput, begin_as_mates
 from sbf_dask.running.ordering import results
 from sbf_dask.running.runner import Progress
 from sbf_dask.screening.digests import Digests
@@ -17,7 +17,7 @@ from sbf_dask.screening.outputs import SampleWriter
 from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.report import reported
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
-from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, is_stream
 from sbf_dask.storage.compression import compression_of
 
 
@@ -92,6 +92,18 @@ class SampleReads:
     def sources(self) -> list[FastxInput]:
         return [source for lane in self.lanes for source in lane]
 
+    def check_not_their_mates(self, target: Target) -> None:
+        """In `--unmatched R1 R2`, a forgotten name has made R1 the output."""
+        source = self.sources[0]
+        if self.paired or source.file is None or is_stream(target):
+            return
+        with suppress(InputError):  # most often, there is no such file yet
+            if begin_as_mates(FastxInput.of(target), source):
+                raise UsageError(
+                    f"{target}: this output holds the mates of {source.name}; check the order "
+                    "of the arguments, or remove the file if it is to be replaced"
+                )
+
     def as_input(self) -> Input:
         """A lone file of single reads needs no counting, so all workers can share a plain one."""
         if len(self.sources) == 1 and not self.interleaved:
@@ -130,6 +142,8 @@ class ScreenRequest:
                 raise UsageError(f"{kind}2 takes only the second mates; name {kind} as well")
         inputs = [*other_inputs, *(each.name for each in self.reads.sources)]
         check_outputs(self.targets, inputs, reads=[*self.matched, *self.unmatched])
+        for target in _named([*self.matched, *self.unmatched]):
+            self.reads.check_not_their_mates(target)
 
     def run(self, filters: Filters, progress: Progress | None) -> ScreenSummary:
         panel = Panel.of(filters)
