@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from benchmarks.suite import Setup
+from sbf_dask.backends import resolve_backend
 from sbf_dask.threads import core_count
 
 SUITES = (
@@ -69,13 +70,13 @@ def write_docs():
     default="build/benchmarks",
     help="For generated inputs: about 40 GB.",
 )
-@click.option("--backend", type=click.Choice(["gpu", "cpu"]), default="gpu")
+@click.option("--backend", type=click.Choice(["auto", "gpu", "cpu"]), default="auto")
 @click.option("--scale", default=1.0, help="Shrink the workloads. Results are then only printed.")
 @click.option("--host-genome", type=_EXISTING, help="Human chrX: hs37chrXtrunc.fa.gz.")
 @click.option("--data", type=_EXISTING, envvar="SBF_DASK_TEST_DATA", help="Real genomes and reads.")
 @click.option("--peer", metavar="COMMAND", help="Another tool to time on the same files.")
-def main(suites, **settings):
-    setup = Setup(**settings)
+def main(suites, backend, **settings):
+    setup = Setup(backend=resolve_backend(backend), **settings)
     setup.folder.mkdir(parents=True, exist_ok=True)
     for name in [*(SUITES if "all" in suites else suites), *["peer"] * bool(setup.peer)]:
         results = importlib.import_module(f"benchmarks.{name}").run(setup)
