@@ -62,6 +62,18 @@ def test_bits_flags_and_counts_are_the_oracles(config, backend, tmp_path):
     assert list(zip(*vars(counts).values(), strict=True)) == [oracle.counts(r) for r in reads]
 
 
+def test_counts_are_the_oracles_when_threads_share_a_chunk(config, monkeypatch):
+    monkeypatch.setattr("sbf_dask.backends.cpu.kernels._COUNTED", 24)
+    letters = letters_of(config)
+    reference = awkward_text(5, 3000 * config.alphabet.symbol_width, letters)
+    oracle, ours = Oracle(config, 97), Filter(config, 256 * 97, "cpu")
+    assert ours.insert_sequence(reference) == oracle.insert(reference)
+    query = mutated(6, reference, 0.02, letters)
+    reads = [query, *(query[at : at + 150] for at in range(0, 3000, 300))]
+    counts = ours.query_records(reads)
+    assert list(zip(*vars(counts).values(), strict=True)) == [oracle.counts(r) for r in reads]
+
+
 def test_packed_input_equals_letters(config, backend, tmp_path):
     text = random_text(5, 2501 * config.alphabet.symbol_width, letters_of(config))
     query = mutated(6, text, 0.03, letters_of(config))

@@ -18,11 +18,10 @@ def _pair(plane: np.ndarray, word: int) -> Any:
 
 
 @njit(nogil=True, cache=True)
-def measure(planes: np.ndarray, k: int) -> np.ndarray:
-    """A plane each of k-mers, hits, covered symbols, hit shards and sparse hits."""
-    measures = np.zeros((5, planes.shape[1]), np.uint32)
+def measure(first: int, end: int, planes: np.ndarray, k: int, measures: np.ndarray) -> None:
+    """Words of a plane each of k-mers, hits, covered symbols, hit shards and sparse hits."""
     hit, last = planes[HIT], planes[LAST]
-    for word in range(planes.shape[1]):
+    for word in range(first, end):
         hits = covered = u64(hit[word])
         span = 1
         while span < k:
@@ -39,19 +38,27 @@ def measure(planes: np.ndarray, k: int) -> np.ndarray:
         measures[0, word], measures[1, word] = planes[VALID, word], hits
         measures[2, word], measures[3, word] = covered, hits & ~(followers >> u64(32))
         measures[4, word] = planes[SPARSE, word]
-    return measures
 
 
 @njit(nogil=True, cache=True)
-def count_between(plane: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    counts = np.zeros(len(starts), np.int64)
-    for record in range(len(starts)):
-        start, stop = starts[record], stops[record]
-        total = popcount(u64(plane[stop >> 5]) & low_bits(stop & 31))
-        for word in range(start >> 5, stop >> 5):
-            total += popcount(u64(plane[word]))
-        counts[record] = total - popcount(u64(plane[start >> 5]) & low_bits(start & 31))
-    return counts
+def count_between(
+    first: int,
+    end: int,
+    planes: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    for row in range(len(planes)):
+        plane = planes[row]
+        for record in range(first, end):
+            start, stop = u64(starts[record]), u64(stops[record])
+            start_word, stop_word = start >> u64(5), stop >> u64(5)
+            total = popcount(u64(plane[stop_word]) & low_bits(stop & u64(31)))
+            for word in range(start_word, stop_word):
+                total += popcount(u64(plane[word]))
+            total -= popcount(u64(plane[start_word]) & low_bits(start & u64(31)))
+            counts[row, record] = total
 
 
 @njit(nogil=True, cache=True)

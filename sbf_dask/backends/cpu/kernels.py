@@ -23,6 +23,7 @@ from sbf_dask.fastx.chunk import Records
 from sbf_dask.threads import parallel_map
 
 _SLICE = 1024 * TILE  # whole tiles, so that no two threads write one word of a plane
+_COUNTED = _SLICE // 8  # words that a thread counts at a time
 _NO_PLANE = np.empty(0, np.uint32)
 
 
@@ -70,11 +71,13 @@ class CpuKernels:
         starts, stops = records.starts[:-1].copy(), records.starts[1:] - 1
         starts[:1] += lead
         stops[-1:] = np.maximum(stops[-1:] - trail, starts[-1:])
+        measures = np.empty((len(COUNTS) - 1, planes.shape[1]), np.uint32)
+        _spread(counting.measure, planes.shape[1], planes, self._config.k, measures, step=_COUNTED)
         table = np.empty((len(COUNTS), len(records)), narrowest_dtype(records.longest))
         table[0] = records.lengths
-        for row, plane in enumerate(counting.measure(planes, self._config.k), 1):
-            scale = self._config.alphabet.symbol_width if COUNTS[row] == "covered" else 1
-            table[row] = counting.count_between(plane, starts, stops) * scale
+        arguments = (measures, starts, stops, table[1:])
+        _spread(counting.count_between, len(records), *arguments, step=_COUNTED // 8)
+        table[COUNTS.index("covered")] *= self._config.alphabet.symbol_width
         return table
 
     def route(
