@@ -143,7 +143,9 @@ def test_several_compressed_files_overlap_and_still_report_in_order(ours, expect
     assert table["file"].to_pylist() == [path for path in paths for _ in READS]
 
 
-@pytest.mark.parametrize("data", [b"", b"\n\r\n", gzip.compress(b""), bgzf(b""), zstd(b"")])
+@pytest.mark.parametrize(
+    "data", [b"", b"\n\r\n", gzip.compress(b"", mtime=0), bgzf(b""), zstd(b"")]
+)
 def test_an_empty_file_has_no_records_and_makes_no_filter(ours, tmp_path, data):
     (tmp_path / "empty").write_bytes(data)
     assert ours.query_fastx(tmp_path / "empty", tmp_path / "report.tsv").records == 0
