@@ -7,9 +7,9 @@ flags that join it, and runs until Ctrl-C.
 """
 
 import shlex
+import signal
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import click
@@ -18,7 +18,7 @@ from sbf_dask.backends import resolve_backend
 from sbf_dask.cluster.launch import ClusterOptions, start
 from sbf_dask.cluster.security import tls_arguments
 from sbf_dask.errors import SbfError
-from sbf_dask.interrupts import check_interrupt, interruptible
+from sbf_dask.interrupts import interruptible
 
 
 @click.command(help=__doc__)
@@ -37,9 +37,7 @@ def main(backend, **settings):
             tls = tls_arguments(client.security, "client", Path(keys))
             click.echo("Add these flags to sbf-dask commands. Ctrl-C stops the cluster.", err=True)
             click.echo(shlex.join(["--scheduler", client.scheduler.address, *tls]))
-            while True:
-                time.sleep(0.2)
-                check_interrupt()
+            signal.pause()
     except KeyboardInterrupt:
         pass
     except SbfError as error:

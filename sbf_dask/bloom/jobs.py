@@ -110,6 +110,11 @@ def count_records(table: Table, records: Records, margins: tuple[int, int] = (0,
     return table.backend.download(table.kernels.tally(planes, records, *margins))
 
 
+def host_ids(backend: Backend, data: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`Records.ids` in host memory, with int32 offsets."""
+    return backend.download(data), backend.download(offsets).astype(np.int32)
+
+
 def hit_flags(backend: Backend, planes: Any, count: int) -> np.ndarray:
     hits = backend.download(planes[HIT]).view(np.uint8)
     return np.unpackbits(hits, count=count, bitorder="little").view(np.bool_)
@@ -125,10 +130,7 @@ class Query:
         records = backend.parse(chunk, width, self.with_ids)
         counts = count_records(table, records, chunk.margins(k, width))
         counts[0, :1] -= len(chunk.context or b"")
-        ids = records.ids and (
-            backend.download(records.ids[0]),
-            backend.download(records.ids[1]).astype(np.int32),
-        )
+        ids = records.ids and host_ids(backend, *records.ids)
         is_protein = wrong_alphabet(table.config, chunk)
         return Counted(Extent.of(chunk, records), counts, ids, chunk.is_open, is_protein)
 

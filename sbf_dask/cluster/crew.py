@@ -297,7 +297,9 @@ class Crew:
         return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
 
-def recovering(action: Callable[[], Value], restore: Callable[[WorkerLostError], None]) -> Value:
+def recovering(
+    action: Callable[[], Value], restore: Callable[[WorkerLostError], None] = lambda lost: None
+) -> Value:
     """Run `action`. After each loss of a worker, `restore` and run it again."""
     lost = None
     for _ in range(MAX_RECOVERIES + 1):

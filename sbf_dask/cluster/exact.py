@@ -31,7 +31,7 @@ class ClusterSite:
 
     def runner(self) -> Runner:
         """On the workers that are there now: they keep nothing of an index between jobs."""
-        recovering(self._crew.muster, lambda lost: None)
+        recovering(self._crew.muster)
         return ClusterRunner(self._crew, self._staging)
 
     def room(self) -> tuple[int, str]:

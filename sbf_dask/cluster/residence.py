@@ -53,7 +53,7 @@ class Residence:
         self._leases: list[Any] = []
         self._is_closed = False
         self._is_whole = False
-        recovering(self._place, lambda lost: None)
+        recovering(self._place)
         logger.info("%s", self.layout)
 
     @property

@@ -47,7 +47,7 @@ class ClusterRunner(Runner):
         self.residences = residences
         self.changes = changes
         if not crew.members:
-            recovering(crew.muster, lambda lost: None)
+            recovering(crew.muster)
         self.backend_name = common_backend(crew.members)
 
     @property
@@ -136,7 +136,7 @@ class _Tasks:
                 self._crew.muster()
             self.start()
 
-        recovering(lambda: restore(error), lambda lost: None)
+        recovering(lambda: restore(error))
 
     def submit(self, index: int, ticket: Any) -> Future[Any]:
         self._note_finished()

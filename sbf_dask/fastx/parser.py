@@ -53,7 +53,7 @@ class Scan(NamedTuple):
 
 
 @njit(inline="always")
-def _is_space(byte: int) -> bool:
+def is_space(byte: int) -> bool:
     return byte == 32 or 9 <= byte <= 13
 
 
@@ -64,7 +64,7 @@ def _line(text: np.ndarray, start: int) -> tuple[int, int]:
     found = np.int64(_memchr(np.uintp(base + start), np.int32(10), np.uintp(len(text) - start)))
     end = int(found - base) if found else len(text)
     stop = end
-    while stop > start and _is_space(text[stop - 1]):
+    while stop > start and is_space(text[stop - 1]):
         stop -= 1
     return stop, end
 
@@ -89,7 +89,7 @@ def _add_letters(
             if len(letters):
                 letters[at + count] = text[position]
             count += 1
-        elif not _is_space(text[position]):
+        elif not is_space(text[position]):
             return count, position
     return count, -1
 
@@ -112,10 +112,10 @@ def _scan(
         if end - position - (text[end - 1] == _CARRIAGE_RETURN) > MAX_TITLE_BYTES:
             return rows[:count], position, lines, Problem.LONG_TITLE.value
         id_start = position + 1
-        while id_start < stop and _is_space(text[id_start]):
+        while id_start < stop and is_space(text[id_start]):
             id_start += 1
         id_stop, title_stop = id_start, stop
-        while id_stop < stop and not _is_space(text[id_stop]):
+        while id_stop < stop and not is_space(text[id_stop]):
             id_stop += 1
         position, lines = end + 1, lines + (end < size)
 

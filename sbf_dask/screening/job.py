@@ -9,7 +9,7 @@ from numba import njit
 
 from sbf_dask.backends.base import COUNTS, narrowest_dtype
 from sbf_dask.bloom.calling import Call
-from sbf_dask.bloom.jobs import count_records, wrong_alphabet
+from sbf_dask.bloom.jobs import count_records, host_ids, wrong_alphabet
 from sbf_dask.fastx.chunk import Chunk, Records
 from sbf_dask.fastx.text import MemoryText
 from sbf_dask.running.run import Context, Extent
@@ -175,11 +175,9 @@ def _of_best_filter(counts: np.ndarray, called: np.ndarray) -> np.ndarray:
 def _evidence(
     context: Context, sides: list[_Side], best: np.ndarray, called: np.ndarray
 ) -> Evidence:
-    download = context.backend.download
-    ids = [side.records.ids for side in sides if side.records.ids]
     return Evidence(
         tuple(side.chunk.file for side in sides),
-        [(download(data), download(offsets).astype(np.int32)) for data, offsets in ids],
+        [host_ids(context.backend, *side.records.ids) for side in sides if side.records.ids],
         best.astype(narrowest_dtype(int(best.max(initial=0)))),
         called,
         sides[0].chunk.is_first,

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from sbf_dask.fastx.chunk import Format
-from sbf_dask.fastx.parser import gather
+from sbf_dask.fastx.parser import gather, is_space
 from sbf_dask.storage.compression import compress
 from sbf_dask.threads import parallel_map
 
@@ -101,7 +101,7 @@ def _drop_blank_lines(text: np.ndarray, stops: np.ndarray, lengths: np.ndarray) 
     """Blank lines between FASTQ records belong to neither, and may fall in either's chunk."""
     for record in range(len(stops)):
         stop = stops[record]
-        while stop > 0 and (text[stop - 1] == 32 or 9 <= text[stop - 1] <= 13):
+        while stop > 0 and is_space(text[stop - 1]):
             stop -= 1
         line_feeds = 1 if lengths[record] else 2  # an empty read's quality line is blank
         while line_feeds and stop < stops[record]:

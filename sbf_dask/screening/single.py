@@ -128,8 +128,12 @@ class ScreenRequest:
     call: Call
 
     @property
+    def read_targets(self) -> list[Target]:
+        return _named([*self.matched, *self.unmatched])
+
+    @property
     def targets(self) -> list[Target]:
-        return _named([*self.matched, *self.unmatched, self.report, *self.digests.targets])
+        return _named([*self.read_targets, self.report, *self.digests.targets])
 
     def check(self, other_inputs: Sequence[Target] = ()) -> None:
         check_call(self.call)
@@ -141,8 +145,8 @@ class ScreenRequest:
             if second is not None and first is None:
                 raise UsageError(f"{kind}2 takes only the second mates; name {kind} as well")
         inputs = [*other_inputs, *(each.name for each in self.reads.sources)]
-        check_outputs(self.targets, inputs, reads=[*self.matched, *self.unmatched])
-        for target in _named([*self.matched, *self.unmatched]):
+        check_outputs(self.targets, inputs, reads=self.read_targets)
+        for target in self.read_targets:
             self.reads.check_not_their_mates(target)
 
     def run(self, filters: Filters, progress: Progress | None) -> ScreenSummary:
@@ -156,8 +160,8 @@ class ScreenRequest:
         job = ScreenJob(panel.names, self.call, outlets, self.reads.interleaved, with_report)
         runner = panel.runner()
         with AtomicOutputs() as outputs, ExitStack() as stack:
-            targets = _named([*self.matched, *self.unmatched])
-            writer = SampleWriter(outputs, targets, panel.empty_summary(self.reads.paired))
+            empty = panel.empty_summary(self.reads.paired)
+            writer = SampleWriter(outputs, self.read_targets, empty)
             events = runner.map(job, [self.reads.as_input()], runner.cutting(), progress)
             chunks = (screened for _, screened in stack.enter_context(closing(results(events))))
             if self.report is not None:
