@@ -18,7 +18,7 @@ from benchmarks.suite import SBF_DASK, command_seconds, require, seconds, table
 from benchmarks.workloads import random_symbols
 from sbf_dask import SuffixSorter
 from sbf_dask.exact.device import select_device
-from sbf_dask.fastx.text import PIECE_BYTES
+from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.threads import core_count, parallel_map
 
 HOSTILE_LENGTH = 10_000_000

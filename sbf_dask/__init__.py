@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from sbf_dask.exact.jobs import LocateSummary as LocateSummary
     from sbf_dask.exact.placement import SearchOptions as SearchOptions
     from sbf_dask.exact.sorter import SuffixSorter as SuffixSorter
-    from sbf_dask.screening.plate import screen_samples as screen_samples
+    from sbf_dask.screening.samples import screen_samples as screen_samples
     from sbf_dask.screening.single import screen as screen
     from sbf_dask.screening.summary import ScreenSummary as ScreenSummary
     from sbf_dask.screening.summary import SheetSummary as SheetSummary
@@ -56,7 +56,7 @@ _NAMES = {
     "exact.jobs": ["LocateSummary"],
     "exact.placement": ["SearchOptions"],
     "exact.sorter": ["SuffixSorter"],
-    "screening.plate": ["screen_samples"],
+    "screening.samples": ["screen_samples"],
     "screening.single": ["screen"],
     "screening.summary": ["ScreenSummary", "SheetSummary"],
 }

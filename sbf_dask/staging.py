@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sbf_dask.config import whole_number
 from sbf_dask.threads import core_count
 
-LANES = 4  # chunks that one device works on at once
+SLOTS = 4  # chunks that one device works on at once
 MIN_CHUNK_BYTES = 1 << 10
 MAX_CHUNK_BYTES = 1 << 30
 
@@ -44,7 +44,7 @@ class Staging:
         size = min(self.chunk_size or _default_chunk_bytes(backend), self.largest_chunk)
         if self.cap_bytes is None:
             return size
-        return min(size, self.cap_bytes // (LANES * _CAPPED_BYTES_PER_INPUT_BYTE))
+        return min(size, self.cap_bytes // (SLOTS * _CAPPED_BYTES_PER_INPUT_BYTE))
 
     def whole_record_chunk_bytes(self, backend: str) -> int:
         return min(self.chunk_bytes(backend), self.chunk_size or _WHOLE_RECORD_CHUNK_BYTES)
@@ -61,4 +61,4 @@ class Staging:
 
     def reserve_bytes(self, backend: str) -> int:
         """What a filter must leave free."""
-        return self.cap_bytes or LANES * _BYTES_PER_INPUT_BYTE * self.chunk_bytes(backend)
+        return self.cap_bytes or SLOTS * _BYTES_PER_INPUT_BYTE * self.chunk_bytes(backend)

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sbf_dask.backends.base import Array, Backend, ShardRange, Symbols
+from sbf_dask.backends.base import Array, ShardRange, Symbols
+from sbf_dask.backends.interface import Backend
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.storage.container import BLOCK_BYTES, Container, Draft
 from sbf_dask.storage.filter_file import Written
 
 
 class Table:
-    """`insert` and `probe` run within a `Backend.lane`; the other methods open their own.
+    """`insert` and `probe` run within a `Backend.slot`; the other methods open their own.
 
     Alone it answers for its own range only. The cluster's subclass asks the other ranges' owners.
     """
@@ -28,7 +29,7 @@ class Table:
         self.backend = backend
         self.config = config
         self.own = own
-        with backend.lane():
+        with backend.slot():
             self.kernels = backend.kernels(config)
         words = source._words(own) if source else backend.allocate(len(own))
         self.shards = ShardRange(words, total, own.start)
@@ -41,29 +42,29 @@ class Table:
         return self.kernels.probe(self.shards, symbols)
 
     def clear(self) -> None:
-        with self.backend.lane():
+        with self.backend.slot():
             self.shards.words.fill(0)
 
     def histogram(self, part: range) -> np.ndarray:
-        with self.backend.lane():
+        with self.backend.slot():
             return self.backend.histogram(self._words(part))
 
     def read(self, part: range) -> np.ndarray:
-        with self.backend.lane():
+        with self.backend.slot():
             return self.backend.download(self._words(part)).copy()
 
     def unite(self, part: range, words: np.ndarray) -> None:
-        with self.backend.lane():
+        with self.backend.slot():
             self.backend.unite(self._words(part), self.backend.upload(words))
 
     def load(self, container: Container) -> None:
         """Replace the range with the file's."""
-        with self.backend.lane():
+        with self.backend.slot():
             for part in _split(self.own, self.shards.total):
                 self._fill(self._words(part), part, container)
 
     def unite_file(self, container: Container, step_bytes: int) -> None:
-        with self.backend.lane():
+        with self.backend.slot():
             for part in _split(self.own, max(step_bytes // SHARD_BYTES, 1)):
                 words = self.backend.xp.empty(4 * len(part), np.uint64)
                 self._fill(words, part, container)
@@ -79,7 +80,7 @@ class Table:
                 lambda buffer, at: checksums.update(draft.write(buffer, start + at)),
             )
 
-        with self.backend.lane():
+        with self.backend.slot():
             for piece in _split(part, self.shards.total):
                 save_aligned(piece)
         draft.flush()

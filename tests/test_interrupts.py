@@ -31,7 +31,7 @@ sys.argv[1:] = "query host.sbf - -o out.tsv --backend cpu --chunk-size 1KiB".spl
 sys.setprofile(watch)
 main()
 """
-IN_THE_JOB = "and 'Runner.map' in callers(frame)"
+IN_THE_JOB = "and 'Engine.map' in callers(frame)"
 MOMENTS = {
     "a finalizer": f"name.endswith('._remove') {IN_THE_JOB}",
     "a lock just taken": "event == 'c_return' and name == 'Condition.__enter__' "

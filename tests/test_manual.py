@@ -31,8 +31,8 @@ def example(name, *arguments):
 def follow(page, language, folder):
     """Run all of a page's blocks in one language, as one script."""
     blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
-    runner = {"sh": ("bash", "-euo", "pipefail"), "python": (sys.executable,)}[language]
-    return run(*runner, "-c", "\n".join(blocks), folder=folder)
+    engine = {"sh": ("bash", "-euo", "pipefail"), "python": (sys.executable,)}[language]
+    return run(*engine, "-c", "\n".join(blocks), folder=folder)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pathlib import Path
 import sbf_dask
 
 PACKAGE = Path(sbf_dask.__file__).parent
-LAYERS = ["fastx", "backends", "storage", "table", "running", "bloom", "screening exact"]
+LAYERS = ["reads", "backends", "storage", "table", "engine", "bloom", "screening exact"]
 LAYERS += ["cluster", "cli", "__init__ __main__"]
 LEVELS = {name: level for level, names in enumerate(LAYERS, 1) for name in names.split()}
 

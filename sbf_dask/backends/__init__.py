@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sbf_dask.errors import ResourceError, UsageError
 
 if TYPE_CHECKING:
-    from sbf_dask.backends.base import Backend
+    from sbf_dask.backends.interface import Backend
 
 KERNEL_FOLDER = Path(__file__).parent.parent / "kernels"
 

@@ -1,17 +1,16 @@
-"""What a back end offers. Both give identical bits and identical counts.
+"""The filter's kernels, and the values that they take and give on either back end.
 
 An `Array` is a NumPy array on the CPU back end and a CuPy array on the GPU's.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from sbf_dask.config import Config
-from sbf_dask.fastx.chunk import Chunk, Records
+from sbf_dask.reads.chunk import Records
 
 Array = Any
 
@@ -111,48 +110,3 @@ class Kernels(Protocol):
 
     def pack(self, letters: Array) -> tuple[Array, int]:
         """Dense words, and the index of the first invalid symbol (their number if none is)."""
-
-
-class Backend(Protocol):
-    name: str
-    xp: Any  # numpy or cupy
-
-    def free_bytes(self) -> int: ...
-
-    def memory_name(self) -> str:
-        """The same for all processes on a host that draw on the same memory."""
-
-    def lane(self) -> AbstractContextManager[None]:
-        """A stream and staging memory for this thread alone. Its work is complete on exit."""
-
-    def finish_lane(self) -> None:
-        """Wait for the work that this thread has queued."""
-
-    def synchronize(self) -> None:
-        """Wait for the work on all streams, the caller's included."""
-
-    def allocate(self, shard_count: int) -> Array:
-        """Zeroed words, which go back to the system when dropped."""
-
-    def upload(self, array: np.ndarray) -> Array: ...
-
-    def keep(self, array: np.ndarray) -> Array:
-        """Upload outside the staging memory, for an array that outlives the chunk."""
-
-    def download(self, array: Array) -> np.ndarray: ...
-
-    def fill(self, target: Array, read: Callable[[np.ndarray, int], None]) -> None:
-        """Fill a uint8 array in parallel by `read(buffer, offset)`, in whole MiB but the last."""
-
-    def drain(self, source: Array, write: Callable[[np.ndarray, int], None]) -> None:
-        """The reverse of `fill`. `buffer` is a snapshot, even while inserts go on."""
-
-    def unite(self, words: Array, others: Array) -> None:
-        """OR `others` into `words`."""
-
-    def histogram(self, words: Array) -> np.ndarray:
-        """How many shards have 0, 1, ... 256 bits set."""
-
-    def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records: ...
-
-    def kernels(self, config: Config) -> Kernels: ...

@@ -9,10 +9,10 @@ import numpy as np
 from sbf_dask.backends.base import Array, Symbols
 from sbf_dask.bloom.jobs import count_records, hit_flags, symbols_of
 from sbf_dask.config import Config
-from sbf_dask.fastx.chunk import Records
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access
-from sbf_dask.running.run import Context, Done
+from sbf_dask.engine.run import Context, Done
+from sbf_dask.reads.chunk import Records
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access
 
 Gather = Callable[[Array, Array, Array, Array, int], Array]
 
@@ -96,7 +96,7 @@ class RecordsInput:
         return self.letters.nbytes + self.ranges.nbytes
 
     def chunks(self, cutting: Cutting) -> Generator[Records, None, None]:
-        from sbf_dask.fastx.parser import gather  # Numba is slow to import
+        from sbf_dask.reads.parser import gather  # Numba is slow to import
 
         for part in slice_ranges(self.ranges, cutting.stream_chunk_bytes):
             yield join_records(self.letters, part, self.symbol_width, gather, np.asarray)

@@ -7,7 +7,7 @@ from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.bloom.reports import InsertSummary
 from sbf_dask.bloom.sizing import bits_for, no_kmers_error, warn_if_minimizers_are_few
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.engine.base import Engine, Progress
 
 AnyFilter = TypeVar("AnyFilter", bound=FilterOperations)
 
@@ -16,7 +16,7 @@ def build(
     insertion: Insertion,
     bits: int | None,
     bits_per_kmer: float,
-    sizer: Runner,
+    sizer: Engine,
     create: Callable[[int], AnyFilter],
     progress: Callable[[str], Progress | None] = lambda stage: None,
 ) -> tuple[AnyFilter, InsertSummary]:

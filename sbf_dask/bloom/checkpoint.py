@@ -16,10 +16,10 @@ from typing import Any
 from sbf_dask import __version__
 from sbf_dask.bloom.jobs import Inserted
 from sbf_dask.bloom.reports import InsertSummary
+from sbf_dask.engine.cursor import Position
+from sbf_dask.engine.run import Extent
 from sbf_dask.errors import UsageError, writing
-from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.running.cursor import Position
-from sbf_dask.running.run import Extent
+from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.storage.atomic import AtomicOutputs, Target, remove_partial_files
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from sbf_dask.bloom import arrays, batches
 from sbf_dask.bloom.batches import RecordCounts
 from sbf_dask.bloom.jobs import symbols_of
 from sbf_dask.errors import UsageError
-from sbf_dask.fastx.chunk import Records
+from sbf_dask.reads.chunk import Records
 from sbf_dask.table import Table
 
 

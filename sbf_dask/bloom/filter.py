@@ -17,11 +17,11 @@ from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.local import LocalEngine
 from sbf_dask.errors import ResourceError, UsageError, size_text
-from sbf_dask.fastx.inputs import Sources
-from sbf_dask.running.local import LocalRunner
-from sbf_dask.running.runner import Progress, Runner
-from sbf_dask.staging import LANES, Staging
+from sbf_dask.reads.inputs import Sources
+from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile, write_filter
 from sbf_dask.table import Table
@@ -96,7 +96,7 @@ class Filter(FilterOperations):
         """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
         insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
         staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
-        sizer = LocalRunner(select_backend(backend, staging.cap_bytes), staging)
+        sizer = LocalEngine(select_backend(backend, staging.cap_bytes), staging)
         create = partial(cls, config, backend=sizer.backend_name, **options)
         return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 
@@ -184,14 +184,14 @@ class Filter(FilterOperations):
         self._table.backend.synchronize()
         return self._table
 
-    def _runner(self, *others: Self, changes: bool = False) -> Runner:
+    def _engine(self, *others: Self, changes: bool = False) -> Engine:
         for other in others:
             if not isinstance(other, Filter) or (
                 other._table.backend.memory_name() != self._table.backend.memory_name()
             ):
                 raise UsageError("filters used together must all be on the same device")
         tables = [each._table for each in (self, *others)]
-        return LocalRunner(self._table.backend, self._staging, tables)
+        return LocalEngine(self._table.backend, self._staging, tables)
 
     def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
         return step()
@@ -207,7 +207,7 @@ class Filter(FilterOperations):
         write_filter(path, *self._shape, lambda draft: [table.save(table.own, draft)])
 
     def _unite_file(self, stored: FilterFile) -> None:
-        step_bytes = LANES * self._staging.chunk_bytes(self.backend)
+        step_bytes = SLOTS * self._staging.chunk_bytes(self.backend)
         self._settled().unite_file(stored.container, step_bytes)
 
     def _read_shards(self, part: range) -> np.ndarray:

@@ -15,12 +15,12 @@ from sbf_dask.bloom.jobs import Insert, ListKmers, sorted_distinct
 from sbf_dask.bloom.reports import InsertSummary, protein_message
 from sbf_dask.bloom.sizing import no_kmers_error
 from sbf_dask.config import Config, check_config
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.local import LocalEngine
+from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, FastxInput, Sources, fastx_inputs
-from sbf_dask.running.local import LocalRunner
-from sbf_dask.running.ordering import results
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, FastxInput, Sources, fastx_inputs
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target, check_outputs
 
@@ -32,10 +32,10 @@ logger = logging.getLogger(__name__)
 def distinct_kmers(sources: Sources, config: Config) -> np.ndarray:
     """The exact, sorted set: a filter in its place would drop other k-mers by chance."""
     inputs = fastx_inputs(sources)
-    runner = LocalRunner(select_backend("cpu"), Staging())
-    cutting = runner.cutting(config.k, config.alphabet.symbol_width)
+    engine = LocalEngine(select_backend("cpu"), Staging())
+    cutting = engine.cutting(config.k, config.alphabet.symbol_width)
     parts = [np.empty(0, np.uint64)]
-    for index, result in results(runner.map(ListKmers(config), inputs, cutting)):
+    for index, result in results(engine.map(ListKmers(config), inputs, cutting)):
         if result.is_protein:
             raise InputError(protein_message(inputs[index].name))
         parts.append(result.values)
@@ -91,14 +91,14 @@ class Insertion:
 
     def run(
         self,
-        runner: Runner,
+        engine: Engine,
         bits: int,
         progress: Progress | None,
         save: Callable[[Target], None],
         unite: Callable[[Target], None],
     ) -> InsertSummary:
         """`save` and `unite` move the filter to and from the checkpoint."""
-        cutting = runner.cutting(self.config.k, self.config.alphabet.symbol_width)
+        cutting = engine.cutting(self.config.k, self.config.alphabet.symbol_width)
         done = InsertProgress((cutting.chunk_bytes, cutting.stream_chunk_bytes))
         if self.checkpoint and (resumed := self.checkpoint.progress(bits)):
             unite(self.checkpoint.path)
@@ -107,7 +107,7 @@ class Insertion:
             if progress:
                 progress(done.extent.input_bytes)
         saved_at, barren = time.monotonic(), set(range(len(self.inputs))) - set(done.positions)
-        events = runner.map(self.job, self.inputs, cutting, progress, dict(done.positions))
+        events = engine.map(self.job, self.inputs, cutting, progress, dict(done.positions))
         with closing(events):
             for index, result in results(events):
                 if result.is_protein:

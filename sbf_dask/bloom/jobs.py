@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbf_dask.backends.base import HIT, Backend, Symbols
+from sbf_dask.backends.base import HIT, Symbols
+from sbf_dask.backends.interface import Backend
 from sbf_dask.config import Config
-from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.fastx.sniffing import looks_like_protein
-from sbf_dask.running.run import Context, Extent
+from sbf_dask.engine.run import Context, Extent
+from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.reads.sniffing import looks_like_protein
 from sbf_dask.table import Table
 
 
@@ -149,7 +150,7 @@ class Detailed(NamedTuple):
 
 def detail(context: Context, chunk: Chunk) -> Detailed:
     """Titles, sequences and per-k-mer hits. The host needs the text, so it also parses it."""
-    from sbf_dask.fastx import parser  # Numba is slow to import
+    from sbf_dask.reads import parser  # Numba is slow to import
 
     backend, (table,) = context.backend, context.tables
     k, width = table.config.k, table.config.alphabet.symbol_width

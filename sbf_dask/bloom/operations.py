@@ -18,12 +18,12 @@ from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
 from sbf_dask.bloom.querying import FastxQuery
 from sbf_dask.bloom.reports import InsertSummary, QuerySummary, RecordHits
 from sbf_dask.config import SHARD_BITS, Config, check_config, shards_for
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.ordering import results
+from sbf_dask.engine.run import Job
 from sbf_dask.errors import UsageError
-from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
 from sbf_dask.occupancy import Occupancy
-from sbf_dask.running.ordering import results
-from sbf_dask.running.run import Job
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.reads.inputs import Input, Sources, fastx_inputs
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path
 from sbf_dask.storage.filter_file import FilterFile
@@ -42,7 +42,7 @@ class FilterOperations(ABC):
         self._staging = staging
 
     @abstractmethod
-    def _runner(self, *others: Self, changes: bool = False) -> Runner:
+    def _engine(self, *others: Self, changes: bool = False) -> Engine:
         """Its jobs see this filter and the `others`. One that `changes` it runs in `_change`."""
 
     @abstractmethod
@@ -154,8 +154,8 @@ class FilterOperations(ABC):
     def _answers(
         self, job: Job, source: Input, changes: bool = False
     ) -> Generator[Any, None, None]:
-        runner = self._runner(changes=changes)
-        return (answer.value for _, answer in results(runner.map(job, [source], runner.cutting())))
+        engine = self._engine(changes=changes)
+        return (answer.value for _, answer in results(engine.map(job, [source], engine.cutting())))
 
     def _flags(self, symbols: Symbols, out: Any) -> Array:
         windows = max(symbols.count - self.config.k + 1, 0)
@@ -192,8 +192,8 @@ class FilterOperations(ABC):
             self._unite_file(self._compatible_file(path))
 
         def step(insertion: Insertion, progress: Progress | None) -> InsertSummary:
-            runner = self._runner(changes=True)
-            return insertion.run(runner, self.filter_bits, progress, self._write, unite)
+            engine = self._engine(changes=True)
+            return insertion.run(engine, self.filter_bits, progress, self._write, unite)
 
         if not insertion.is_repeatable:
             return self._change(partial(step, insertion, progress), replay=None, retry=False)
@@ -250,7 +250,7 @@ class FilterOperations(ABC):
         return list(self.stream_records(sources, call=call, progress=progress))
 
     def _query(self, sources: Sources, call: Call, progress: Progress | None) -> FastxQuery:
-        return FastxQuery(self._runner(), self.config, fastx_inputs(sources), call, progress)
+        return FastxQuery(self._engine(), self.config, fastx_inputs(sources), call, progress)
 
     def merge(self, other: "FilterOperations | Target") -> None:
         """Add the k-mers of a filter, or of a filter file, with the same config and size."""

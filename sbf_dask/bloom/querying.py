@@ -19,11 +19,11 @@ from sbf_dask.bloom.reports import (
     whole_rows,
 )
 from sbf_dask.config import Config
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.running.ordering import in_input_order, results
-from sbf_dask.running.run import Job
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.ordering import in_input_order, results
+from sbf_dask.engine.run import Job
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import open_report
 from sbf_dask.threads import core_count, map_ahead
@@ -33,7 +33,7 @@ _BATCH_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class FastxQuery:
-    runner: Runner
+    engine: Engine
     config: Config
     inputs: Sequence[FastxInput]
     call: Call
@@ -88,7 +88,7 @@ class FastxQuery:
                     yield rows.slice(start, start + _BATCH_ROWS)
 
     def _cutting(self) -> Cutting:
-        return self.runner.cutting(self.config.k, self.config.alphabet.symbol_width)
+        return self.engine.cutting(self.config.k, self.config.alphabet.symbol_width)
 
     def _results(self, job: Job, cutting: Cutting) -> Generator[tuple[int, Any], None, None]:
-        return results(in_input_order(self.runner.map(job, self.inputs, cutting, self.progress)))
+        return results(in_input_order(self.engine.map(job, self.inputs, cutting, self.progress)))

@@ -10,10 +10,10 @@ from sbf_dask.backends.base import SKETCH_INDEX_BITS
 from sbf_dask.bloom.jobs import Sketch
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.config import SHARD_BITS, Config
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.fastx.inputs import Access, FastxInput
-from sbf_dask.running.ordering import results
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.reads.inputs import Access, FastxInput
 
 DEFAULT_BITS_PER_KMER = 24
 
@@ -63,7 +63,7 @@ def check_sizing(inputs: Sequence[FastxInput], bits_per_kmer: float) -> None:
 
 
 def bits_for(
-    runner: Runner,
+    engine: Engine,
     inputs: Sequence[FastxInput],
     config: Config,
     bits_per_kmer: float,
@@ -72,8 +72,8 @@ def bits_for(
     """Estimate the distinct k-mers in a pass of its own, to about 1%."""
     check_sizing(inputs, bits_per_kmer)
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
-    cutting = runner.cutting(config.k, config.alphabet.symbol_width)
-    for index, result in results(runner.map(Sketch(config), inputs, cutting, progress)):
+    cutting = engine.cutting(config.k, config.alphabet.symbol_width)
+    for index, result in results(engine.map(Sketch(config), inputs, cutting, progress)):
         if result.is_protein:
             raise InputError(protein_message(inputs[index].name))
         np.maximum(registers, result.values, out=registers)

@@ -14,7 +14,7 @@ from sbf_dask.cli.results import percent
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError, size_text
-from sbf_dask.fastx.inputs import Access, fastx_inputs
+from sbf_dask.reads.inputs import Access, fastx_inputs
 from sbf_dask.storage.atomic import check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -79,12 +79,12 @@ def build(
     with job.session() as session:
         from sbf_dask.cluster.filter import DistributedFilter
 
-        runner = session.runner()
-        runner.crew.check_folder(output)
+        engine = session.engine()
+        engine.crew.check_folder(output)
         create = partial(DistributedFilter, config, **session.filter_options)
         bars = partial(session.bars.add, inputs=inputs)
         built, summary = build_filter(
-            insertion, size and 8 * size, bits_per_kmer, runner, create, bars
+            insertion, size and 8 * size, bits_per_kmer, engine, create, bars
         )
         with built:
             built.save(output)

@@ -9,7 +9,7 @@ import click
 from sbf_dask.cli.options import Size, job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.errors import size_text
-from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.storage.atomic import check_outputs
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from sbf_dask.cli.options import job_options
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.exact.placement import SearchOptions
-from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -55,7 +55,7 @@ def locate(
     **settings: int,
 ) -> None:
     """Count each read's exact k-mers, and find where in the reference it fits best."""
-    from sbf_dask.exact.filtering import check_filter_config, filtered_runner
+    from sbf_dask.exact.filtering import check_filter_config, filtered_engine
     from sbf_dask.exact.index_file import IndexFile
     from sbf_dask.exact.jobs import ResidentIndex
     from sbf_dask.exact.locating import Search
@@ -73,9 +73,9 @@ def locate(
             chunk_size = job.staging.chunk_size
             site = ClusterSite(session.client, session.backend, chunk_size, job.worker_memory)
             progress = session.bars.add("Locating", inputs, beside=output)
-            with filtered_runner(site, filter_path, file, options.k) as runner:
+            with filtered_engine(site, filter_path, file, options.k) as engine:
                 resident = ResidentIndex(file)
-                search = Search(runner, resident, inputs, reads, options, every, progress)
+                search = Search(engine, resident, inputs, reads, options, every, progress)
                 search.write(outputs, output)
         totals = search.summary
         write_summary(outputs, summary, totals)

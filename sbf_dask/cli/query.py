@@ -8,7 +8,7 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 

@@ -13,13 +13,13 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, printing
 from sbf_dask.cli.session import JobOptions
+from sbf_dask.engine.base import Progress
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.running.runner import Progress
-from sbf_dask.screening.digests import Digests
+from sbf_dask.screening.filters import Filters
 from sbf_dask.screening.names import name_of_file
-from sbf_dask.screening.panel import Filters
-from sbf_dask.screening.plate import COMPRESSIONS, KEPT, SheetRequest
+from sbf_dask.screening.samples import COMPRESSIONS, KEPT, SheetRequest
 from sbf_dask.screening.single import SampleReads, ScreenRequest
+from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.screening.terminal import sheet_table, summary_table
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -75,7 +75,7 @@ def screen(
     """
     _check_mode(reads, samples, outputs)
     filter_paths = _filter_paths([filter_path, *more_filters])
-    digests = {name: outputs[name] for name in ("summary", "html", "multiqc") if outputs[name]}
+    files = {name: outputs[name] for name in ("summary", "html", "multiqc") if outputs[name]}
     messages = Console(stderr=True, quiet=job.quiet, width=_UNFOLDED_COLUMNS)
     if samples is None:
         request = ScreenRequest(
@@ -83,7 +83,7 @@ def screen(
             (outputs["matched"], outputs["matched2"]),
             (outputs["unmatched"], outputs["unmatched2"]),
             outputs["report"],
-            Digests(**digests),
+            SummaryFiles(**files),
             outputs["name"],
             call,
         )
@@ -99,11 +99,11 @@ def screen(
         return
 
     keep, compression = outputs["keep"] or "both", outputs["compression"] or "gzip"
-    plate = SheetRequest.of(samples, outputs["outdir"], keep, compression, interleaved, call)
-    plate = replace(plate, digests=replace(plate.digests, **digests))
-    plate.check([*filter_paths.values()])
-    with _loaded(filter_paths, placement, job, plate.sources) as loaded:
-        sheet = plate.run(*loaded)
+    whole_sheet = SheetRequest.of(samples, outputs["outdir"], keep, compression, interleaved, call)
+    whole_sheet = replace(whole_sheet, summary_files=replace(whole_sheet.summary_files, **files))
+    whole_sheet.check([*filter_paths.values()])
+    with _loaded(filter_paths, placement, job, whole_sheet.sources) as loaded:
+        sheet = whole_sheet.run(*loaded)
     messages.print(sheet_table(sheet))
     if sheet.failed:
         raise InputError(

@@ -12,8 +12,8 @@ from sbf_dask.staging import Staging
 if TYPE_CHECKING:
     from distributed import Client
 
+    from sbf_dask.cluster.engine import DaskEngine
     from sbf_dask.cluster.filter import DistributedFilter
-    from sbf_dask.cluster.runner import ClusterRunner
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ class Session:
     backend: str  # "auto" only on a cluster that we joined, where each worker decides
     bars: Bars
 
-    def runner(self) -> "ClusterRunner":
+    def engine(self) -> "DaskEngine":
         """For jobs that need no filter."""
         from sbf_dask.cluster.crew import Crew
-        from sbf_dask.cluster.runner import ClusterRunner
+        from sbf_dask.cluster.engine import DaskEngine
 
-        return ClusterRunner(Crew(self.client, self.backend), self.options.staging)
+        return DaskEngine(Crew(self.client, self.backend), self.options.staging)
 
     @property
     def filter_options(self) -> dict[str, Any]:

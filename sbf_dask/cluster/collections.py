@@ -23,11 +23,11 @@ from sbf_dask.bloom.jobs import Counted, Query
 from sbf_dask.bloom.reports import report_batch, report_schema, whole_rows
 from sbf_dask.cluster import plugin
 from sbf_dask.cluster.plugin import Holdings
+from sbf_dask.engine.run import Context, Extent, Job
 from sbf_dask.errors import UsageError, WorkerLostError
-from sbf_dask.fastx.chunk import Chunk, ChunkError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, FastxInput, Input
-from sbf_dask.running.run import Context, Extent, Job
+from sbf_dask.reads.chunk import Chunk, ChunkError
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, FastxInput, Input
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _map_here(
     table, answers = holdings.table(handle.key), []
     for chunk in [source] if isinstance(source, Chunk) else source.chunks(handle.cutting):
         try:
-            with table.backend.lane():
+            with table.backend.slot():
                 answers.append(job(Context(table.backend, [table]), chunk))
         except ChunkError as error:
             return [*answers, error]

@@ -25,8 +25,8 @@ from sbf_dask.cluster.layout import Member
 from sbf_dask.cluster.nodes import configured_seconds
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.errors import ResourceError, UsageError, WorkerLostError
-from sbf_dask.fastx.text import StoredFile
 from sbf_dask.interrupts import check_interrupt
+from sbf_dask.reads.text import StoredFile
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 
 Value = TypeVar("Value")

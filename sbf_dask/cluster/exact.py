@@ -6,13 +6,13 @@ from distributed import Client
 
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.cluster.crew import Crew, recovering
+from sbf_dask.cluster.engine import DaskEngine
 from sbf_dask.cluster.filter import DistributedFilter, _client
 from sbf_dask.cluster.layout import available_bytes
-from sbf_dask.cluster.runner import ClusterRunner
+from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.exact.building import build_index
 from sbf_dask.exact.index import IndexOperations
-from sbf_dask.fastx.inputs import Sources, fastx_inputs
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.reads.inputs import Sources, fastx_inputs
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target
 
@@ -29,10 +29,10 @@ class ClusterSite:
         self._staging = Staging(chunk_size)
         self._worker_memory = worker_memory
 
-    def runner(self) -> Runner:
+    def engine(self) -> Engine:
         """On the workers that are there now: they keep nothing of an index between jobs."""
         recovering(self._crew.muster)
-        return ClusterRunner(self._crew, self._staging)
+        return DaskEngine(self._crew, self._staging)
 
     def room(self) -> tuple[int, str]:
         members = self._crew.members

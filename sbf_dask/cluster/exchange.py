@@ -16,7 +16,8 @@ import numpy as np
 from distributed import Worker
 from distributed.protocol import to_serialize
 
-from sbf_dask.backends.base import Array, Backend, RunFormat, Symbols
+from sbf_dask.backends.base import Array, RunFormat, Symbols
+from sbf_dask.backends.interface import Backend
 from sbf_dask.cluster.layout import Layout
 from sbf_dask.config import Config
 from sbf_dask.errors import WorkerLostError
@@ -125,7 +126,7 @@ class RoutedTable(Table):
         routes = self.kernels.route(symbols, skipped, self._bounds, self._index, allocate)
         (mailbox,), total, offsets = mailboxes, len(routes.runs), routes.offsets.tolist()
         replies = self._views(mailbox.buffer, total)[1]
-        self.backend.finish_lane()
+        self.backend.finish_slot()
         owners = [owner for owner in range(len(offsets) - 1) if offsets[owner] < offsets[owner + 1]]
 
         def send(owner: int) -> Future[Any]:
@@ -147,7 +148,7 @@ class RoutedTable(Table):
                 replies[offsets[owner] : offsets[owner + 1]] = self.backend.upload(answer)
         if not is_insert:
             self.kernels.apply_replies(result, routes.positions, replies)
-        self.backend.finish_lane()
+        self.backend.finish_slot()
         # After a failure the mailbox is not reused: an owner may yet write to it.
         if self.backend.name == "gpu":
             with self._lock:
@@ -203,7 +204,7 @@ class RoutedTable(Table):
 
     def serve(self, request: Request) -> np.ndarray | str | None:
         """The replies, if they must travel."""
-        with self.backend.lane():
+        with self.backend.slot():
             if request.runs is not None:
                 runs = self.backend.upload(request.runs)
                 replies = self.backend.xp.empty(len(runs), self._format.reply_dtype)

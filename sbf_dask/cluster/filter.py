@@ -19,16 +19,16 @@ from sbf_dask.bloom.operations import FilterOperations, Step, Value
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.cluster import collections
 from sbf_dask.cluster.crew import STALL_DEADLINES, Crew, Unrecoverable, deadline_seconds
+from sbf_dask.cluster.engine import DaskEngine
 from sbf_dask.cluster.exchange import RoutedTable, Traffic
 from sbf_dask.cluster.layout import PLACEMENTS, Member, common_backend
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.residence import Residence
-from sbf_dask.cluster.runner import ClusterRunner
 from sbf_dask.config import Config, whole_number
+from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.errors import UsageError, WorkerLostError
-from sbf_dask.fastx.inputs import Sources, fastx_inputs
-from sbf_dask.running.runner import Progress, Runner
-from sbf_dask.staging import LANES, Staging
+from sbf_dask.reads.inputs import Sources, fastx_inputs
+from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.container import Draft
 from sbf_dask.storage.filter_file import FilterFile, Written, write_filter
@@ -123,7 +123,7 @@ class DistributedFilter(FilterOperations):
         """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
         insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
         staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
-        sizer = ClusterRunner(Crew(_client(client), backend), staging)
+        sizer = DaskEngine(Crew(_client(client), backend), staging)
         create = partial(cls, config, client=client, backend=backend, **options)
         return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 
@@ -175,7 +175,7 @@ class DistributedFilter(FilterOperations):
         return collections.FilterHandle(
             self._residence.key,
             tuple(member.address for member in self._crew.members),
-            self._runner().cutting(symbol_width=width),
+            self._engine().cutting(symbol_width=width),
             width,
             STALL_DEADLINES * deadline_seconds(),
         )
@@ -186,14 +186,14 @@ class DistributedFilter(FilterOperations):
         self._residence.each(type)
         return count
 
-    def _runner(self, *others: Self, changes: bool = False) -> Runner:
+    def _engine(self, *others: Self, changes: bool = False) -> Engine:
         for other in others:
             if not isinstance(other, DistributedFilter) or (
                 other._crew.client is not self._crew.client or other.backend != self.backend
             ):
                 raise UsageError("filters used together must share a client and a back end")
         residences = [each._residence for each in (self, *others) if each._residence.key]
-        return ClusterRunner(self._crew, self._residence.layout.staging, residences, changes)
+        return DaskEngine(self._crew, self._residence.layout.staging, residences, changes)
 
     def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
         residence = self._residence
@@ -242,7 +242,7 @@ class DistributedFilter(FilterOperations):
         write_filter(path, *self._shape, partial(self._residence.each, _save_duty))
 
     def _unite_file(self, stored: FilterFile) -> None:
-        step_bytes = LANES * self._residence.layout.staging.chunk_bytes(self.backend)
+        step_bytes = SLOTS * self._residence.layout.staging.chunk_bytes(self.backend)
         self._crew.each(Holdings.check_files, [stored.container.file])
         self._residence.each(Table.unite_file, stored.container, step_bytes)
 

@@ -13,7 +13,7 @@ from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.nodes import BatchWorker, inherited_settings
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
-from sbf_dask.staging import LANES
+from sbf_dask.staging import SLOTS
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0. This puts our own handler back.
 with signals_held():
@@ -115,7 +115,7 @@ def _worker_command(scheduler: str, name: str, config: BatchConfig, tls: list[st
         f"--interface={config.worker_interface or config.interface}",
         f"--protocol={config.protocol}",
         f"--worker-class={BatchWorker.__module__}.{BatchWorker.__name__}",
-        f"--nthreads={LANES}",
+        f"--nthreads={SLOTS}",
         "--memory-limit=0",
         "--no-dashboard",
         # A job that starts after its scheduler has gone must not idle until its wall time.

@@ -12,7 +12,7 @@ from distributed.comm.inproc import global_manager
 from sbf_dask.cluster.nodes import PrivateScheduler, PrivateWorker, QuietWorker
 from sbf_dask.cluster.security import LOOPBACK
 from sbf_dask.errors import ResourceError
-from sbf_dask.staging import LANES
+from sbf_dask.staging import SLOTS
 
 
 def in_process_cluster(dashboard: str | None) -> SpecCluster:
@@ -20,7 +20,7 @@ def in_process_cluster(dashboard: str | None) -> SpecCluster:
     # In-process addresses hold an IP address, which Dask finds by aiming a socket at the internet.
     global_manager._ip = global_manager._ip or LOOPBACK
     scheduler = {"protocol": "inproc", "dashboard_address": dashboard}
-    worker = {"protocol": "inproc", "nthreads": LANES, "memory_limit": 0}
+    worker = {"protocol": "inproc", "nthreads": SLOTS, "memory_limit": 0}
     return SpecCluster(
         scheduler={"cls": PrivateScheduler, "options": scheduler},
         workers={0: {"cls": PrivateWorker, "options": worker}},
@@ -82,7 +82,7 @@ def _worker_settings(workers: int) -> dict[str, Any]:
     threads = os.environ.get("SBF_DASK_THREADS") or max(1, CPU_COUNT // workers)
     return {
         "n_workers": workers,
-        "threads_per_worker": LANES,
+        "threads_per_worker": SLOTS,
         # Filters live outside tasks, where Dask cannot spill them: a limit would only pause work.
         "memory_limit": 0,
         "env": {"SBF_DASK_THREADS": threads},

@@ -25,12 +25,12 @@ from sbf_dask.backends import select_backend
 from sbf_dask.cluster.exchange import ExchangeSettings, Request, RoutedTable
 from sbf_dask.cluster.layout import Layout, Member
 from sbf_dask.config import Config
+from sbf_dask.engine.run import Context, Job, Run
 from sbf_dask.errors import InputError, SbfError, WorkerLostError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Input
-from sbf_dask.fastx.text import StoredFile
-from sbf_dask.running.run import Context, Job, Run
-from sbf_dask.staging import LANES
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Input
+from sbf_dask.reads.text import StoredFile
+from sbf_dask.staging import SLOTS
 
 LEASE = "sbf-dask-lease"  # a task whose key is (LEASE, our key, worker number)
 
@@ -78,7 +78,7 @@ class Holdings(WorkerPlugin):
         self._runs: dict[str, _ActiveRun] = {}
         self._changed = threading.Condition()
         # Serving never waits for another worker. Control calls may, so they have their own threads.
-        self._servers = ThreadPoolExecutor(LANES, thread_name_prefix="sbf-dask-serve")
+        self._servers = ThreadPoolExecutor(SLOTS, thread_name_prefix="sbf-dask-serve")
         self._controls = ThreadPoolExecutor(32, thread_name_prefix="sbf-dask-control")
         worker.handlers["sbf_dask_serve"] = self._serve
         worker.handlers["sbf_dask_forward"] = self._forward

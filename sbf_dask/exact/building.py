@@ -15,6 +15,10 @@ from itertools import accumulate
 import numpy as np
 
 from sbf_dask.backends import select_backend
+from sbf_dask.engine.base import Progress
+from sbf_dask.engine.local import LocalEngine
+from sbf_dask.engine.ordering import results
+from sbf_dask.engine.run import Context, Done, Extent, Job, Result
 from sbf_dask.errors import InputError, reading, writing
 from sbf_dask.exact import dna
 from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
@@ -26,13 +30,9 @@ from sbf_dask.exact.reference import Layout, encode_reference
 from sbf_dask.exact.site import Site
 from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PackedText, position_dtype
-from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.fastx.sniffing import looks_like_protein
-from sbf_dask.running.local import LocalRunner
-from sbf_dask.running.ordering import results
-from sbf_dask.running.run import Context, Done, Extent, Job, Result
-from sbf_dask.running.runner import Progress
+from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.sniffing import looks_like_protein
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
 from sbf_dask.storage.container import BLOCK_BYTES, Draft
@@ -67,7 +67,7 @@ def build_index(
     to tell as they are written.
     """
     check_outputs([path], [source.name for source in inputs], regular=True)
-    runner = site.runner()
+    engine = site.engine()
     site.check_folder(path)
     free_bytes, backend_name = site.room()
     budget = sort_budget(memory, free_bytes)
@@ -75,13 +75,13 @@ def build_index(
         # The scratch file holds the text until the header's size is known, and then the ranks.
         spare = scratch.path(path)
         with writing(path), open(spare, "wb") as file:
-            chunk_bytes = min(runner.staging.chunk_bytes("cpu"), _chunk_limit(budget))
+            chunk_bytes = min(engine.staging.chunk_bytes("cpu"), _chunk_limit(budget))
             layout = encode_reference(_parsed(inputs, chunk_bytes, progress), file.write)
         if not layout.bases:
             names = ", ".join(source.name for source in inputs)
             raise InputError(f"{names}: found no A, C, G or T to index")
         plan = plan_sort(layout.text_length, dna.SYMBOL_BITS, budget, backend_name)
-        share = max(-(-layout.bases // runner.devices), MIN_BLOCK)  # a block for every worker
+        share = max(-(-layout.bases // engine.devices), MIN_BLOCK)  # a block for every worker
         plan = replace(plan, block_suffixes=min(plan.block_suffixes, share))
 
         shape = Shape.of(layout, position_dtype(layout.text_length).itemsize)
@@ -93,9 +93,9 @@ def build_index(
         rank_and_cut, sort = (
             partial(work.in_turn, step) for step in (work.rank_and_cut, work.sort)
         )
-        (blocks,) = run_tasks(runner, rank_and_cut, [Block(FIRST_BASE, END, shape.bases)])
+        (blocks,) = run_tasks(engine, rank_and_cut, [Block(FIRST_BASE, END, shape.bases)])
         first_rows = accumulate((block.size for block in blocks), initial=0)
-        checksums = run_tasks(runner, sort, list(zip(first_rows, blocks, strict=False)), told)
+        checksums = run_tasks(engine, sort, list(zip(first_rows, blocks, strict=False)), told)
         draft.finish({block: value for part in checksums for block, value in part.items()}, {})
         scratch.discard()
     return Built(shape.records, shape.bases, len(blocks), plan.cover.period)
@@ -117,7 +117,7 @@ def _parsed(
     inputs: Sequence[FastxInput], chunk_bytes: int, progress: Progress | None
 ) -> Generator[tuple[Chunk, Records], None, None]:
     """Every chunk in order. The text is one stream of bits, so this process reads it all."""
-    reader = LocalRunner(select_backend("cpu"), Staging(chunk_bytes))
+    reader = LocalEngine(select_backend("cpu"), Staging(chunk_bytes))
     for source in inputs:
         with closing(results(reader.map(_parse, [source], reader.cutting(k=1), progress))) as done:
             yield from (each.value for _, each in done)
@@ -175,7 +175,7 @@ class _Work:
         """Run one of the steps above on the sorting thread, and make what it wrote durable."""
 
         def run() -> Result:
-            with context.backend.lane():
+            with context.backend.slot():
                 return step(context, task)
 
         done = _SORTING_THREAD.submit(run).result()

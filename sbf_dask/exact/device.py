@@ -11,9 +11,10 @@ import numpy as np
 import psutil
 
 from sbf_dask.backends import select_backend
-from sbf_dask.backends.base import Array, Backend
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.interface import Backend
 from sbf_dask.errors import ResourceError, size_text
-from sbf_dask.fastx.text import PIECE_BYTES
+from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.threads import core_count, parallel_map
 
 THREADS_PER_BLOCK = 128

@@ -11,6 +11,8 @@ from sbf_dask.alphabet import DNA
 from sbf_dask.backends.base import HIT, VALID, Symbols
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.config import Config
+from sbf_dask.engine.base import Engine
+from sbf_dask.engine.run import Context, Done
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
@@ -18,8 +20,6 @@ from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.site import Site
 from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PADDING_WORDS, word_count
-from sbf_dask.running.run import Context, Done
-from sbf_dask.running.runner import Runner
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -29,10 +29,10 @@ _PROOF_SYMBOLS = 1 << 24
 
 
 @contextmanager
-def filtered_runner(site: Site, filter: FilterSource, file: IndexFile, k: int) -> Iterator[Runner]:
-    """A runner whose jobs have `filter`, if there is one, as their table."""
+def filtered_engine(site: Site, filter: FilterSource, file: IndexFile, k: int) -> Iterator[Engine]:
+    """A engine whose jobs have `filter`, if there is one, as their table."""
     if filter is None:
-        yield site.runner()
+        yield site.engine()
         return
     with ExitStack() as stack:
         name = "the filter"
@@ -44,9 +44,9 @@ def filtered_runner(site: Site, filter: FilterSource, file: IndexFile, k: int) -
             check_filter_config(name, filter.config, k)
         else:
             raise UsageError("filter must be a path, or a filter that runs where the index does")
-        runner = filter._runner()
-        prove_filter(name, runner, file)
-        yield runner
+        engine = filter._engine()
+        prove_filter(name, engine, file)
+        yield engine
 
 
 def check_filter_config(name: str, config: Config, k: int) -> None:
@@ -62,11 +62,11 @@ def check_filter_config(name: str, config: Config, k: int) -> None:
         )
 
 
-def prove_filter(name: str, runner: Runner, file: IndexFile) -> None:
+def prove_filter(name: str, engine: Engine, file: IndexFile) -> None:
     """A filter may only skip look-ups that would fail, so it must hold every k-mer of the text."""
     starts = range(0, file.shape.text_length, _PROOF_SYMBOLS)
     slabs = (range(start, start + _PROOF_SYMBOLS) for start in starts)
-    if missing := sum(run_tasks(runner, CountMissing(file), slabs)):
+    if missing := sum(run_tasks(engine, CountMissing(file), slabs)):
         raise InputError(
             f"{name} lacks {missing:,} k-mers of {file.container.file.name}: it was built from "
             "another reference, or with --exclude or --mask-low-complexity; build both from the "

@@ -10,16 +10,16 @@ import pyarrow as pa
 from sbf_dask.bloom.arrays import host_records
 from sbf_dask.bloom.batches import RecordsInput
 from sbf_dask.bloom.reports import as_text
+from sbf_dask.engine.base import Progress
 from sbf_dask.errors import UsageError
 from sbf_dask.exact.building import build_index
-from sbf_dask.exact.filtering import FilterSource, filtered_runner
+from sbf_dask.exact.filtering import FilterSource, filtered_engine
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.jobs import LocateSummary, ResidentIndex
 from sbf_dask.exact.locating import Search
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.site import LocalSite, Site
-from sbf_dask.fastx.inputs import Input, Sources, fastx_inputs
-from sbf_dask.running.runner import Progress
+from sbf_dask.reads.inputs import Input, Sources, fastx_inputs
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
 
 
@@ -115,8 +115,8 @@ class IndexOperations:
             raise UsageError("the index is closed")
         if not isinstance(options, SearchOptions):
             raise UsageError(f"options is a {type(options).__name__}; use a SearchOptions")
-        with filtered_runner(self._site, filter, self._file, options.k) as runner:
-            yield Search(runner, self._resident, inputs, names, options, every, progress)
+        with filtered_engine(self._site, filter, self._file, options.k) as engine:
+            yield Search(engine, self._resident, inputs, names, options, every, progress)
 
 
 class ExactIndex(IndexOperations):

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sbf_dask.backends.base import HIT, Backend
+from sbf_dask.backends.base import HIT
+from sbf_dask.backends.interface import Backend
 from sbf_dask.bloom.jobs import symbols_of
 from sbf_dask.bloom.reports import binary_array
+from sbf_dask.engine.run import Context, Extent
 from sbf_dask.errors import InputError, ResourceError, size_text
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
@@ -18,9 +20,8 @@ from sbf_dask.exact.loci import best_loci, reads_table
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.reference import Layout
 from sbf_dask.exact.searcher import Reads, Searcher
-from sbf_dask.fastx.chunk import MAX_READ_LETTERS, Chunk, Records
-from sbf_dask.fastx.sniffing import looks_like_protein
-from sbf_dask.running.run import Context, Extent
+from sbf_dask.reads.chunk import MAX_READ_LETTERS, Chunk, Records
+from sbf_dask.reads.sniffing import looks_like_protein
 from sbf_dask.threads import parallel_map
 
 PIECE_READS = 1 << 15  # formatted by one thread

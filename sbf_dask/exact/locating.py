@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sbf_dask.bloom.reports import as_text, text_array
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.errors import writing
 from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
 from sbf_dask.exact.loci import SCHEMA, all_loci
 from sbf_dask.exact.placement import SearchOptions
-from sbf_dask.fastx.inputs import Input
-from sbf_dask.running.ordering import in_input_order, results
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.reads.inputs import Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.compression import compress, compression_of
 from sbf_dask.storage.report_file import open_report
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 class Search:
     """`summary` covers the results handed out so far. `names` are the inputs'."""
 
-    runner: Runner
+    engine: Engine
     index: ResidentIndex
     inputs: Sequence[Input]
     names: Sequence[str]
@@ -85,7 +85,7 @@ class Search:
     def _pieces(self, as_paf: bool) -> Generator[tuple[int, int, Any], None, None]:
         """Each piece of output, with its input's number and its chunk's first record."""
         job = Locate(self.index, self.options, self.every, as_paf)
-        events = self.runner.map(job, self.inputs, self.runner.cutting(), self.progress)
+        events = self.engine.map(job, self.inputs, self.engine.cutting(), self.progress)
         begun = [0] * len(self.inputs)
         warned: set[tuple[int, str]] = set()
         file = self.index.file

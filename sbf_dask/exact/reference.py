@@ -13,7 +13,7 @@ from sbf_dask.bloom.reports import binary_array
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import CpuDevice
 from sbf_dask.exact.text import PADDING_WORDS, pack_into, word_count
-from sbf_dask.fastx.chunk import Chunk, Records
+from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.threads import core_count
 
 logger = logging.getLogger(__name__)

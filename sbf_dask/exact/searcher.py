@@ -12,7 +12,7 @@ from sbf_dask.exact import dna
 from sbf_dask.exact.device import CpuDevice, Device
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.text import PADDING_WORDS, PackedText, pack_into, word_count
-from sbf_dask.staging import LANES
+from sbf_dask.staging import SLOTS
 from sbf_dask.threads import parallel_map
 
 QUICK_PREFIX_LENGTH = 9
@@ -59,7 +59,7 @@ class Searcher:
             self._segments = (device.upload(segments), len(segments) - 1)
             self._codes = device.upload(dna.CODES), device.upload(dna.COMPLEMENT_CODES)
         self._refine_prefixes(QUICK_PREFIX_LENGTH)
-        room = device.free_bytes() // (2 * LANES) // (RANGE_BYTES + 8 * ARENA_WORDS)
+        room = device.free_bytes() // (2 * SLOTS) // (RANGE_BYTES + 8 * ARENA_WORDS)
         self.batch_bases = max(min(BATCH_BASES[device.name], room), 1)
         self.arena_words = ARENA_WORDS * self.batch_bases
 

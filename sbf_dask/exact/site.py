@@ -5,14 +5,14 @@ from typing import Protocol
 from sbf_dask.backends import select_backend
 from sbf_dask.bloom.filter import Filter
 from sbf_dask.bloom.operations import FilterOperations
-from sbf_dask.running.local import LocalRunner
-from sbf_dask.running.runner import Runner
+from sbf_dask.engine.base import Engine
+from sbf_dask.engine.local import LocalEngine
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target
 
 
 class Site(Protocol):
-    def runner(self) -> Runner:
+    def engine(self) -> Engine:
         """For jobs that need no filter."""
 
     def room(self) -> tuple[int, str]:
@@ -31,8 +31,8 @@ class LocalSite:
         self._staging = Staging(chunk_size)
         self._backend = select_backend(backend)
 
-    def runner(self) -> Runner:
-        return LocalRunner(self._backend, self._staging)
+    def engine(self) -> Engine:
+        return LocalEngine(self._backend, self._staging)
 
     def room(self) -> tuple[int, str]:
         return self._backend.free_bytes(), self._backend.name

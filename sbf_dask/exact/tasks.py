@@ -1,14 +1,14 @@
-"""Running a list of tasks that are not chunks of a file, wherever a `Runner` runs its jobs."""
+"""Running a list of tasks that are not chunks of a file, wherever a `Engine` runs its jobs."""
 
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access
-from sbf_dask.running.ordering import results
-from sbf_dask.running.run import Job
-from sbf_dask.running.runner import Progress, Runner
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.ordering import results
+from sbf_dask.engine.run import Job
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Tasks:
 
 
 def run_tasks(
-    runner: Runner, job: Job, items: Iterable[Any], progress: Progress | None = None
+    engine: Engine, job: Job, items: Iterable[Any], progress: Progress | None = None
 ) -> list[Any]:
     """The value of `job`'s `Done` for each item."""
-    events = runner.map(job, [Tasks(items)], runner.cutting(), progress)
+    events = engine.map(job, [Tasks(items)], engine.cutting(), progress)
     return [done.value for _, done in results(events)]

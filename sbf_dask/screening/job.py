@@ -10,9 +10,9 @@ from numba import njit
 from sbf_dask.backends.base import COUNTS, narrowest_dtype
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import count_records, host_ids, wrong_alphabet
-from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.fastx.text import MemoryText
-from sbf_dask.running.run import Context, Extent
+from sbf_dask.engine.run import Context, Extent
+from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.reads.text import MemoryText
 from sbf_dask.screening.selection import Encoded, Spans, encode
 from sbf_dask.screening.summary import FRACTION_STEPS, FilterCounts, ScreenSummary
 

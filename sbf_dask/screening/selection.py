@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from sbf_dask.fastx.chunk import Format
-from sbf_dask.fastx.parser import gather, is_space
+from sbf_dask.reads.chunk import Format
+from sbf_dask.reads.parser import gather, is_space
 from sbf_dask.storage.compression import compress
 from sbf_dask.threads import parallel_map
 

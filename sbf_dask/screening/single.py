@@ -5,18 +5,18 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 from sbf_dask.bloom.calling import Call, check_call
+from sbf_dask.engine.base import Progress
+from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.fastx.inputs import FastxInput, Input, Sources, fastx_inputs
-from sbf_dask.fastx.mates import MatedInput, begin_as_mates
-from sbf_dask.running.ordering import results
-from sbf_dask.running.runner import Progress
-from sbf_dask.screening.digests import Digests
+from sbf_dask.reads.inputs import FastxInput, Input, Sources, fastx_inputs
+from sbf_dask.reads.mates import MatedInput, begin_as_mates
+from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import Outlet, ScreenJob
 from sbf_dask.screening.names import check_name, name_of_file
 from sbf_dask.screening.outputs import SampleWriter
-from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.report import reported
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
+from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, is_stream
 from sbf_dask.storage.compression import compression_of
 
@@ -51,7 +51,7 @@ def screen(
         (matched, matched2),
         (unmatched, unmatched2),
         report,
-        Digests(summary, html, multiqc),
+        SummaryFiles(summary, html, multiqc),
         name,
         call,
     )
@@ -123,7 +123,7 @@ class ScreenRequest:
     matched: tuple[Target | None, Target | None]
     unmatched: tuple[Target | None, Target | None]
     report: Target | None
-    digests: Digests
+    summary_files: SummaryFiles
     name: str | None
     call: Call
 
@@ -133,7 +133,7 @@ class ScreenRequest:
 
     @property
     def targets(self) -> list[Target]:
-        return _named([*self.read_targets, self.report, *self.digests.targets])
+        return _named([*self.read_targets, self.report, *self.summary_files.targets])
 
     def check(self, other_inputs: Sequence[Target] = ()) -> None:
         check_call(self.call)
@@ -150,23 +150,23 @@ class ScreenRequest:
             self.reads.check_not_their_mates(target)
 
     def run(self, filters: Filters, progress: Progress | None) -> ScreenSummary:
-        panel = Panel.of(filters)
+        named = NamedFilters.of(filters)
         outlets = tuple(
             Outlet(is_matched, tuple(map(compression_of, _named(targets))))
             for is_matched, targets in ((True, self.matched), (False, self.unmatched))
             if _named(targets)
         )
         with_report = self.report is not None
-        job = ScreenJob(panel.names, self.call, outlets, self.reads.interleaved, with_report)
-        runner = panel.runner()
+        job = ScreenJob(named.names, self.call, outlets, self.reads.interleaved, with_report)
+        engine = named.engine()
         with AtomicOutputs() as outputs, ExitStack() as stack:
-            empty = panel.empty_summary(self.reads.paired)
+            empty = named.empty_summary(self.reads.paired)
             writer = SampleWriter(outputs, self.read_targets, empty)
-            events = runner.map(job, [self.reads.as_input()], runner.cutting(), progress)
+            events = engine.map(job, [self.reads.as_input()], engine.cutting(), progress)
             chunks = (screened for _, screened in stack.enter_context(closing(results(events))))
             if self.report is not None:
                 with_file = len(self.reads.sources) > 1
-                chunks = reported(chunks, outputs, self.report, panel.names, with_file)
+                chunks = reported(chunks, outputs, self.report, named.names, with_file)
             for screened in stack.enter_context(closing(chunks)):
                 writer.add(screened)
             writer.finish()
@@ -174,7 +174,7 @@ class ScreenRequest:
             first_file = self.reads.sources[0].name
             name = self.name or name_of_file(first_file, first_mate=self.reads.paired)
             sheet = SheetSummary((SampleResult(name, writer.summary),), writer.summary)
-            self.digests.write(outputs, writer.summary.to_dict(), sheet, self.call)
+            self.summary_files.write(outputs, writer.summary.to_dict(), sheet, self.call)
         return writer.summary
 
 

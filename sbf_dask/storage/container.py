@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from sbf_dask.errors import InputError, ResourceError, size_text, writing
-from sbf_dask.fastx.text import PIECE_BYTES, StoredFile
+from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.storage.atomic import Target, check_path, is_stream
 from sbf_dask.threads import map_ahead
 

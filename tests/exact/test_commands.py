@@ -12,7 +12,7 @@ from sbf_dask import DistributedFilter, DistributedIndex, ExactIndex, Filter, Us
 from sbf_dask.cluster.exact import ClusterSite
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.exact.building import build_index
-from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs
 from tests.exact.texts import HOSTILE, random_dna, read_paf, simulate_reads, write_fasta
 
 RECORDS = {name: HOSTILE[name](30_000) for name in ("random", "satellite", "one letter", "n rich")}

@@ -14,7 +14,7 @@ from sbf_dask.exact import building
 from sbf_dask.exact.index import ExactIndex
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.site import LocalSite
-from sbf_dask.fastx.inputs import fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs
 from tests.exact.texts import HOSTILE, random_dna, read_fasta, write_fasta
 
 GOLDEN = Path(__file__).with_name("golden-v1.sai")

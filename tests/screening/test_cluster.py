@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from sbf_dask import DistributedFilter, InputError, UsageError, screen, screen_samples
-from sbf_dask.cluster import runner
+from sbf_dask.cluster import engine
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from tests.oracle import fastq
 from tests.screening.world import GENOMES, content, filter_of, pairs, saved, without_host
@@ -73,14 +73,14 @@ def test_filters_that_cannot_work_together_are_refused(load, mates):
 
 
 def test_samples_spread_over_workers_and_resume_on_one_device(load, mates, tmp_path, monkeypatch):
-    samples_of, submit = defaultdict(set), runner._Tasks.submit
+    samples_of, submit = defaultdict(set), engine._Tasks.submit
 
     def watched(tasks, index, ticket):
         future = submit(tasks, index, ticket)
         samples_of[tasks._readers[index]].add(index)
         return future
 
-    monkeypatch.setattr(runner._Tasks, "submit", watched)
+    monkeypatch.setattr(engine._Tasks, "submit", watched)
     rows = "".join(f"S{number},in_1.fq.gz,in_2.fq.gz\n" for number in range(6))
     sheet = saved(tmp_path / "sheet.csv", f"sample,fastq_1,fastq_2\n{rows}".encode())
     with load("host", "sharded") as host:

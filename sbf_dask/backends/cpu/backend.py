@@ -10,9 +10,9 @@ import psutil
 from sbf_dask.backends.cpu import counting
 from sbf_dask.backends.cpu.kernels import CpuKernels
 from sbf_dask.config import SHARD_BYTES, Config
-from sbf_dask.fastx import parser
-from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.fastx.text import PIECE_BYTES
+from sbf_dask.reads import parser
+from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.threads import parallel_map
 
 
@@ -31,13 +31,13 @@ class CpuBackend:
     def memory_name(self) -> str:
         return "host memory"
 
-    def lane(self) -> AbstractContextManager[None]:
+    def slot(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def synchronize(self) -> None:
         """Nothing is ever queued."""
 
-    finish_lane = synchronize
+    finish_slot = synchronize
 
     def allocate(self, shard_count: int) -> np.ndarray:
         # Aligned, so that no shard straddles two cache lines.

@@ -19,7 +19,7 @@ from sbf_dask.backends.base import (
 from sbf_dask.backends.cpu import counting, loops
 from sbf_dask.backends.cpu.scheme import Scheme
 from sbf_dask.config import Config
-from sbf_dask.fastx.chunk import Records
+from sbf_dask.reads.chunk import Records
 from sbf_dask.threads import parallel_map
 
 _SLICE = 1024 * TILE  # whole tiles, so that no two threads write one word of a plane

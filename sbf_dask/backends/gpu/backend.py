@@ -14,8 +14,8 @@ from sbf_dask.backends.gpu.kernels import GpuKernels
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, size_text
-from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.staging import LANES
+from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.staging import SLOTS
 
 _SMALL_BYTES = 1 << 20
 
@@ -29,10 +29,10 @@ def unpooled(size_bytes: int) -> Array:
     return cupy.ndarray((size_bytes,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
 
-def _empty_pools(device: int, lanes: list[tuple[Any, Any]]) -> None:
+def _empty_pools(device: int, slots: list[tuple[Any, Any]]) -> None:
     """CuPy does not free a pool's blocks when the pool is dropped."""
     with cupy.cuda.Device(device):
-        for _, pool in lanes:
+        for _, pool in slots:
             pool.free_all_blocks()
 
 
@@ -46,9 +46,9 @@ class GpuBackend:
         self._threads_per_block = threads_per_block
         self._kernels: dict[Config, GpuKernels] = {}
         self._shards = Program("shards.cu")
-        self._lanes: list[tuple[Any, Any]] = []  # every stream and pool made so far
-        self._idle_lanes: list[tuple[Any, Any]] = []
-        weakref.finalize(self, _empty_pools, self.device, self._lanes).atexit = False
+        self._slots: list[tuple[Any, Any]] = []  # every stream and pool made so far
+        self._idle_slots: list[tuple[Any, Any]] = []
+        weakref.finalize(self, _empty_pools, self.device, self._slots).atexit = False
 
     def free_bytes(self) -> int:
         return cupy.cuda.Device(self.device).mem_info[0]
@@ -58,17 +58,17 @@ class GpuBackend:
 
     def staging_held_bytes(self) -> int:
         """Pools only grow, so this is also the most that staging has needed."""
-        return sum(pool.total_bytes() for _, pool in self._lanes)
+        return sum(pool.total_bytes() for _, pool in self._slots)
 
     @contextmanager
-    def lane(self) -> Iterator[None]:
+    def slot(self) -> Iterator[None]:
         with cupy.cuda.Device(self.device):
             try:
-                stream, pool = self._idle_lanes.pop()
+                stream, pool = self._idle_slots.pop()
             except IndexError:
                 stream, pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
-                pool.set_limit(size=(self._staging_memory or 0) // LANES)
-                self._lanes.append((stream, pool))
+                pool.set_limit(size=(self._staging_memory or 0) // SLOTS)
+                self._slots.append((stream, pool))
             try:
                 with stream, cupy.cuda.using_allocator(pool.malloc):
                     yield
@@ -78,16 +78,16 @@ class GpuBackend:
                 ) from None
             finally:
                 stream.synchronize()
-                self._idle_lanes.append((stream, pool))
+                self._idle_slots.append((stream, pool))
 
-    def finish_lane(self) -> None:
+    def finish_slot(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
     def synchronize(self) -> None:
         cupy.cuda.Device(self.device).synchronize()
 
     def allocate(self, shard_count: int) -> Array:
-        with self.lane():
+        with self.slot():
             memory = unpooled(shard_count * SHARD_BYTES)
             memory.fill(0)
         return memory.view(np.uint64)
@@ -125,7 +125,7 @@ class GpuBackend:
             records = parser.parse_on_device(chunk, text, symbol_width, with_ids)
             if records is not None:
                 return records
-        from sbf_dask.fastx.parser import parse_on_host  # Numba is slow to import
+        from sbf_dask.reads.parser import parse_on_host  # Numba is slow to import
 
         return parse_on_host(chunk, symbol_width, with_ids).moved(self.upload)
 

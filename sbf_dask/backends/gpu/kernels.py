@@ -21,7 +21,7 @@ from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError
-from sbf_dask.fastx.chunk import Records
+from sbf_dask.reads.chunk import Records
 
 DEFAULT_THREADS = 64
 _COUNTERS = 4096

@@ -9,7 +9,7 @@ import numpy as np
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download
-from sbf_dask.fastx.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk, Records
+from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk, Records
 
 _GROUP_BYTES = 64
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import xxhash
 
 from sbf_dask.bloom.operations import FilterOperations
+from sbf_dask.engine.base import Engine
 from sbf_dask.errors import UsageError
-from sbf_dask.running.runner import Runner
 from sbf_dask.screening.names import check_name
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
 
@@ -17,12 +17,12 @@ _FINGERPRINT_SHARDS = 1 << 18
 
 
 @dataclass(frozen=True)
-class Panel:
+class NamedFilters:
     names: tuple[str, ...]
     filters: tuple[FilterOperations, ...]
 
     @classmethod
-    def of(cls, filters: Filters) -> "Panel":
+    def of(cls, filters: Filters) -> "NamedFilters":
         if isinstance(filters, Sequence):
             filters = {f"filter{number}": each for number, each in enumerate(filters, start=1)}
         elif not isinstance(filters, Mapping):
@@ -36,8 +36,8 @@ class Panel:
             check_name(name, "filter")
         return cls(tuple(filters), tuple(filters.values()))
 
-    def runner(self) -> Runner:
-        return self.filters[0]._runner(*self.filters[1:])
+    def engine(self) -> Engine:
+        return self.filters[0]._engine(*self.filters[1:])
 
     def empty_summary(self, paired: bool) -> ScreenSummary:
         return ScreenSummary(tuple(map(FilterCounts, self.names)), paired)

@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.fastx.mates import MatedInput
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.mates import MatedInput
 from tests.oracle import fasta, fastq, random_text
 
 

@@ -6,20 +6,20 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from sbf_dask.engine.cursor import Cursor, Event, Executor, Position
+from sbf_dask.engine.run import Job
 from sbf_dask.errors import UsageError, WorkerLostError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, Input
 from sbf_dask.interrupts import check_interrupt
-from sbf_dask.running.cursor import Cursor, Event, Executor, Position
-from sbf_dask.running.run import Job
-from sbf_dask.staging import LANES, Staging
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, Input
+from sbf_dask.staging import SLOTS, Staging
 
 Progress = Callable[[int], None]  # told how many more input bytes are done
 
-_CHUNKS_PER_DEVICE = 2 * LANES
+_CHUNKS_PER_DEVICE = 2 * SLOTS
 
 
-class Runner(ABC):
+class Engine(ABC):
     """Maps jobs over inputs, on the devices of zero or more filters."""
 
     backend_name: str
@@ -52,7 +52,7 @@ class Runner(ABC):
         if not (progress is None or callable(progress)):
             raise UsageError(f"progress is {progress!r}; use a function of the bytes done")
         streams = sum(source.access is Access.STREAM for source in inputs)
-        cutting = replace(cutting, streams=max(min(-(-streams // self.devices), LANES), 1))
+        cutting = replace(cutting, streams=max(min(-(-streams // self.devices), SLOTS), 1))
         waiting = deque(
             Cursor(index, source, cutting, (resume or {}).get(index, Position()))
             for index, source in enumerate(inputs)
@@ -93,6 +93,6 @@ class Runner(ABC):
             # Streams overlap with all others. Any other input keeps the devices busy alone, and
             # whoever writes a pipe may be waiting for the one before it to be read.
             is_busy = any(not (cursor.is_stream or cursor.is_issued) for cursor in active)
-            if not waiting or is_busy or len(active) >= LANES * self.devices:
+            if not waiting or is_busy or len(active) >= SLOTS * self.devices:
                 return
             active.append(waiting.popleft())

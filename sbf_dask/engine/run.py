@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from sbf_dask.backends.base import Backend
+from sbf_dask.backends.interface import Backend
 from sbf_dask.errors import WorkerLostError
-from sbf_dask.fastx.chunk import Chunk, Records
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, Input
+from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, Input
 from sbf_dask.table import Table
 
 Value = TypeVar("Value")
@@ -59,7 +59,7 @@ class Context:
             return self._kept[name]
 
 
-# Picklable, and sent to each worker once. It is called within a `Backend.lane`, may be called
+# Picklable, and sent to each worker once. It is called within a `Backend.slot`, may be called
 # twice for one chunk, and returns host data only.
 Job = Callable[[Context, Any], Result]
 
@@ -154,7 +154,7 @@ class Run:
             ticket = self._feeds[index].take(ticket)
             if ticket is None:
                 return None
-        with self._context.backend.lane():
+        with self._context.backend.slot():
             return self._job(self._context, ticket)
 
     def close(self) -> None:

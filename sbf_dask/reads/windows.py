@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from sbf_dask.fastx.streams import Stream
-from sbf_dask.fastx.text import MemoryText, Text
+from sbf_dask.reads.streams import Stream
+from sbf_dask.reads.text import MemoryText, Text
 
 _SLACK_BYTES = 1 << 16
 _SPARE_BUFFERS = 4

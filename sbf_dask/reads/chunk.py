@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.fastx.text import Reader, Text
+from sbf_dask.reads.text import Reader, Text
 
 Format = Literal["fasta", "fastq"]
 

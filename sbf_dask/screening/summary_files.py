@@ -12,7 +12,7 @@ from sbf_dask.storage.compression import write_text
 
 
 @dataclass(frozen=True)
-class Digests:
+class SummaryFiles:
     summary: Target | None = None
     html: Target | None = None
     multiqc: Target | None = None

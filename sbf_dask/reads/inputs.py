@@ -12,12 +12,12 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from sbf_dask.errors import InputError, UsageError, reading
-from sbf_dask.fastx.chunk import Chunk
-from sbf_dask.fastx.chunker import Cutting, cut_chunks
-from sbf_dask.fastx.sniffing import BYTE_ORDER_MARK
-from sbf_dask.fastx.streams import SerialStream, open_stored
-from sbf_dask.fastx.text import BgzfText, FileText, StoredFile, Text
-from sbf_dask.fastx.windows import StreamWindow, TextWindow, Window
+from sbf_dask.reads.chunk import Chunk
+from sbf_dask.reads.chunker import Cutting, cut_chunks
+from sbf_dask.reads.sniffing import BYTE_ORDER_MARK
+from sbf_dask.reads.streams import SerialStream, open_stored
+from sbf_dask.reads.text import BgzfText, FileText, StoredFile, Text
+from sbf_dask.reads.windows import StreamWindow, TextWindow, Window
 
 Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit, types
 
 from sbf_dask.alphabet import RESERVED_LETTERS
-from sbf_dask.fastx.chunk import (
+from sbf_dask.reads.chunk import (
     MAX_READ_LETTERS,
     MAX_TITLE_BYTES,
     Chunk,
@@ -20,7 +20,7 @@ from sbf_dask.fastx.chunk import (
     Format,
     Records,
 )
-from sbf_dask.fastx.sniffing import quoted
+from sbf_dask.reads.sniffing import quoted
 
 # Columns of `Scan.rows`: offsets in the text, then the number of letters.
 OFFSET, ID_START, ID_STOP, TITLE_STOP, LENGTH = range(5)

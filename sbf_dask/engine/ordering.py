@@ -7,8 +7,8 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import IO, Any
 
+from sbf_dask.engine.cursor import Event
 from sbf_dask.errors import writing
-from sbf_dask.running.cursor import Event
 
 
 def results(events: Generator[Event, None, None]) -> Generator[tuple[int, Any], None, None]:

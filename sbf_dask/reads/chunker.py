@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sbf_dask.errors import InputError, size_text
-from sbf_dask.fastx.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
-from sbf_dask.fastx.sniffing import sniff
-from sbf_dask.fastx.windows import Window
+from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
+from sbf_dask.reads.sniffing import sniff
+from sbf_dask.reads.windows import Window
 from sbf_dask.staging import MAX_CHUNK_BYTES
 
 _WHITE_SPACE = b" \t\n\v\f\r"
@@ -155,7 +155,7 @@ class _FastqCutter(_Cutter):
         return None
 
     def _parse_to(self, start: int, target: int) -> int:
-        from sbf_dask.fastx.parser import scan_records  # Numba is slow to import
+        from sbf_dask.reads.parser import scan_records  # Numba is slow to import
 
         stop = target
         while True:

@@ -11,16 +11,16 @@ from typing import Any
 
 from sbf_dask import __version__
 from sbf_dask.bloom.calling import Call, check_call
+from sbf_dask.engine.base import Progress
 from sbf_dask.errors import SbfError, UsageError, writing
-from sbf_dask.fastx.inputs import FastxInput
-from sbf_dask.running.runner import Progress
-from sbf_dask.screening.digests import Digests
+from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import Outlet, ScreenJob
 from sbf_dask.screening.outputs import SampleWriter
-from sbf_dask.screening.panel import Filters, Panel
 from sbf_dask.screening.sheet import Sample, read_sheet
 from sbf_dask.screening.single import SampleReads
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary, json_text
+from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.storage.atomic import (
     AtomicOutputs,
     Target,
@@ -104,7 +104,7 @@ class SheetRequest:
     ending: str | None
     interleaved: bool
     call: Call
-    digests: Digests
+    summary_files: SummaryFiles
 
     @classmethod
     def of(
@@ -127,10 +127,10 @@ class SheetRequest:
         if interleaved and any(sample.mates for sample in samples):
             raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
         names = ("summary.json", "summary.html", "summary_mqc.json")
-        digests = Digests(*(folder / name for name in names))
+        summary_files = SummaryFiles(*(folder / name for name in names))
         kinds, ending = KEPT[keep], COMPRESSIONS[compression]
         reads = {sample.name: _reads_of(sample, interleaved) for sample in samples}
-        return cls(sheet, samples, reads, folder, kinds, ending, interleaved, call, digests)
+        return cls(sheet, samples, reads, folder, kinds, ending, interleaved, call, summary_files)
 
     @property
     def sources(self) -> list[FastxInput]:
@@ -142,16 +142,16 @@ class SheetRequest:
             raise UsageError(f"{self.outdir}: this is a file; name a folder for the outputs")
         with writing(self.outdir):
             self.outdir.mkdir(parents=True, exist_ok=True)
-        targets = [*self.digests.targets, *map(self._receipt, self.samples)]
+        targets = [*self.summary_files.targets, *map(self._receipt, self.samples)]
         reads = [target for sample in self.samples for target in self._targets(sample)]
         files = [file for sample in self.samples for file in sample.reads + sample.mates]
         check_outputs([*targets, *reads], [self.sheet, *files, *other_inputs], reads=set(reads))
 
     def run(self, filters: Filters, progress: Progress | None) -> SheetSummary:
-        panel = Panel.of(filters)
+        named = NamedFilters.of(filters)
         shared = {
             "version": __version__,
-            "filters": [list(item) for item in panel.fingerprints().items()],
+            "filters": [list(item) for item in named.fingerprints().items()],
             "call": asdict(self.call),
             "interleaved": self.interleaved,
         }
@@ -171,33 +171,33 @@ class SheetRequest:
                 for target in (*task.targets, task.receipt):
                     remove_partial_files(target)
                 tasks.append(task)
-        done |= {result.name: result for result in self._screen(panel, tasks, progress)}
+        done |= {result.name: result for result in self._screen(named, tasks, progress)}
 
         results = tuple(done[sample.name] for sample in self.samples)
         summaries = (result.summary for result in results if result.summary)
-        sheet = SheetSummary(results, sum(summaries, panel.empty_summary(paired=True)))
+        sheet = SheetSummary(results, sum(summaries, named.empty_summary(paired=True)))
         with AtomicOutputs() as outputs:
-            self.digests.write(outputs, sheet.to_dict(), sheet, self.call)
+            self.summary_files.write(outputs, sheet.to_dict(), sheet, self.call)
         return sheet
 
     def _screen(
-        self, panel: Panel, tasks: list[_Task], progress: Progress | None
+        self, named: NamedFilters, tasks: list[_Task], progress: Progress | None
     ) -> list[SampleResult]:
-        """The runner overlaps samples and spreads them over workers. Each commits as it ends."""
+        """The engine overlaps samples and spreads them over workers. Each commits as it ends."""
         outlets = tuple(Outlet(kind == "matched", (self.ending,) * 2) for kind in self.kinds)
-        job = ScreenJob(panel.names, self.call, outlets, self.interleaved)
-        runner = panel.runner()
+        job = ScreenJob(named.names, self.call, outlets, self.interleaved)
+        engine = named.engine()
         inputs = [task.reads.as_input() for task in tasks]
         under_way: dict[int, tuple[AtomicOutputs, SampleWriter]] = {}
         results = []
         with ExitStack() as stack:
-            events = runner.map(job, inputs, runner.cutting(), progress)
+            events = engine.map(job, inputs, engine.cutting(), progress)
             for event in stack.enter_context(closing(events)):
                 task = tasks[event.input]
                 if event.input not in under_way:
                     outputs = AtomicOutputs()
                     stack.callback(outputs.discard)
-                    empty = panel.empty_summary(task.reads.paired)
+                    empty = named.empty_summary(task.reads.paired)
                     under_way[event.input] = outputs, SampleWriter(outputs, task.targets, empty)
                 outputs, writer = under_way[event.input]
                 if event.error:

@@ -16,9 +16,9 @@ import pytest
 from xopen import xopen
 
 from sbf_dask import Config, Filter, InputError, ParseError, UsageError
-from sbf_dask.fastx import streams
-from sbf_dask.fastx.inputs import Access, FastxInput
-from sbf_dask.fastx.text import StoredFile
+from sbf_dask.reads import streams
+from sbf_dask.reads.inputs import Access, FastxInput
+from sbf_dask.reads.text import StoredFile
 from tests.oracle import Oracle, fasta, fastq, mutated, random_text
 
 GENOME = random_text(1, 3000)

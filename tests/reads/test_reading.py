@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sbf_dask import Config, Filter, InputError, ParseError
-from sbf_dask.fastx.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES
+from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES
 from tests.oracle import Oracle, awkward_text, fasta, fastq, mutated, random_text, stored_payload
 
 REFERENCE = awkward_text(1, 6000)

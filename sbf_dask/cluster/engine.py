@@ -19,16 +19,16 @@ from sbf_dask.cluster.crew import (
 from sbf_dask.cluster.layout import Member, common_backend
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.residence import Residence
+from sbf_dask.engine.base import Engine
+from sbf_dask.engine.cursor import Executor
+from sbf_dask.engine.run import Job, streams_among
 from sbf_dask.errors import SbfError, UsageError, WorkerLostError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, Input
-from sbf_dask.running.cursor import Executor
-from sbf_dask.running.run import Job, streams_among
-from sbf_dask.running.runner import Runner
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, Input
 from sbf_dask.staging import Staging
 
 
-class ClusterRunner(Runner):
+class DaskEngine(Engine):
     """With no `residences`, for jobs that need no filter.
 
     A job that only reads goes on where it was after a worker is lost. One that `changes` a filter
@@ -75,11 +75,11 @@ class ClusterRunner(Runner):
 
 class _Tasks:
     def __init__(
-        self, runner: ClusterRunner, job: Job, inputs: Sequence[Input], cutting: Cutting
+        self, engine: DaskEngine, job: Job, inputs: Sequence[Input], cutting: Cutting
     ) -> None:
         self.key = ""
-        self._runner = runner
-        self._crew = runner.crew
+        self._engine = engine
+        self._crew = engine.crew
         self._job = job
         self._inputs = inputs
         self._cutting = cutting
@@ -90,7 +90,7 @@ class _Tasks:
         self._recoveries = 0
 
     def start(self) -> None:
-        residences = self._runner.residences
+        residences = self._engine.residences
         if any(_addresses(each.crew) != _addresses(self._crew) for each in residences):
             if any(each.journal is None for each in residences):
                 raise UsageError(
@@ -102,7 +102,7 @@ class _Tasks:
         keys = []
         for residence in residences:
             with residence.lock:
-                if not self._runner.changes:
+                if not self._engine.changes:
                     residence.require_whole()
                 if _addresses(residence.crew) != _addresses(self._crew):
                     raise WorkerLostError("the filters are not on the same workers")
@@ -124,15 +124,15 @@ class _Tasks:
     def recover(self, error: WorkerLostError) -> None:
         self.stop()
         self._recoveries += 1
-        if self._runner.changes or isinstance(error, Unrecoverable):
+        if self._engine.changes or isinstance(error, Unrecoverable):
             raise error
         if self._recoveries > MAX_RECOVERIES:
             raise Unrecoverable(f"{error}, and {MAX_RECOVERIES} attempts to recover have failed")
 
         def restore(lost: WorkerLostError) -> None:
-            for residence in self._runner.residences:
+            for residence in self._engine.residences:
                 residence.restore(lost)
-            if not self._runner.residences:
+            if not self._engine.residences:
                 self._crew.muster()
             self.start()
 

@@ -9,10 +9,10 @@ import numpy as np
 from numba import njit
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.fastx.chunk import Chunk
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, FastxInput
-from sbf_dask.fastx.parser import (
+from sbf_dask.reads.chunk import Chunk
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, FastxInput
+from sbf_dask.reads.parser import (
     ID_START,
     ID_STOP,
     OFFSET,
@@ -21,8 +21,8 @@ from sbf_dask.fastx.parser import (
     parse_on_host,
     scan_records,
 )
-from sbf_dask.fastx.read_ahead import ReadAhead
-from sbf_dask.fastx.text import MemoryText, StoredFile
+from sbf_dask.reads.read_ahead import ReadAhead
+from sbf_dask.reads.text import MemoryText, StoredFile
 
 # One program may write both pipes, and would stall for good if we stopped reading the one with
 # the longer records before the other had given a whole chunk.

@@ -5,8 +5,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.fastx.chunk import MAX_TITLE_BYTES, Chunk, Format
-from sbf_dask.fastx.windows import Window
+from sbf_dask.reads.chunk import MAX_TITLE_BYTES, Chunk, Format
+from sbf_dask.reads.windows import Window
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 

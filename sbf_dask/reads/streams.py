@@ -15,7 +15,7 @@ from isal import isal_zlib
 from xopen import xopen
 
 from sbf_dask.errors import InputError
-from sbf_dask.fastx.text import PIECE_BYTES, StoredFile
+from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.threads import core_count
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"

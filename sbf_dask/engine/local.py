@@ -5,21 +5,21 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from typing import Any
 
-from sbf_dask.backends.base import Backend
+from sbf_dask.backends.interface import Backend
+from sbf_dask.engine.base import Engine
+from sbf_dask.engine.cursor import Executor
+from sbf_dask.engine.run import Context, Job, Run, streams_among
 from sbf_dask.errors import WorkerLostError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Input
-from sbf_dask.running.cursor import Executor
-from sbf_dask.running.run import Context, Job, Run, streams_among
-from sbf_dask.running.runner import Runner
-from sbf_dask.staging import LANES, Staging
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Input
+from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.table import Table
 
 
 class _Threads:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._pool = ThreadPoolExecutor(LANES, thread_name_prefix="sbf-dask-chunk")
+        self._pool = ThreadPoolExecutor(SLOTS, thread_name_prefix="sbf-dask-chunk")
 
     def submit(self, index: int, ticket: Any) -> Future[Any]:
         return self._pool.submit(self._run.execute, index, ticket)
@@ -35,7 +35,7 @@ class _Threads:
         self._pool.shutdown(cancel_futures=True)
 
 
-class LocalRunner(Runner):
+class LocalEngine(Engine):
     def __init__(self, backend: Backend, staging: Staging, tables: Sequence[Table] = ()) -> None:
         self.backend_name = backend.name
         self.staging = staging

@@ -7,11 +7,11 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from sbf_dask.engine.run import Extent, FeedTicket
 from sbf_dask.errors import InputError, WorkerLostError
-from sbf_dask.fastx.chunk import ChunkError
-from sbf_dask.fastx.chunker import Cutting
-from sbf_dask.fastx.inputs import Access, Input
-from sbf_dask.running.run import Extent, FeedTicket
+from sbf_dask.reads.chunk import ChunkError
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.inputs import Access, Input
 
 
 class Event(NamedTuple):

@@ -1,0 +1,56 @@
+"""What a back end offers. Both give identical bits and identical counts."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from sbf_dask.backends.base import Array, Kernels
+from sbf_dask.config import Config
+from sbf_dask.reads.chunk import Chunk, Records
+
+
+class Backend(Protocol):
+    name: str
+    xp: Any  # numpy or cupy
+
+    def free_bytes(self) -> int: ...
+
+    def memory_name(self) -> str:
+        """The same for all processes on a host that draw on the same memory."""
+
+    def slot(self) -> AbstractContextManager[None]:
+        """A stream and staging memory for this thread alone. Its work is complete on exit."""
+
+    def finish_slot(self) -> None:
+        """Wait for the work that this thread has queued."""
+
+    def synchronize(self) -> None:
+        """Wait for the work on all streams, the caller's included."""
+
+    def allocate(self, shard_count: int) -> Array:
+        """Zeroed words, which go back to the system when dropped."""
+
+    def upload(self, array: np.ndarray) -> Array: ...
+
+    def keep(self, array: np.ndarray) -> Array:
+        """Upload outside the staging memory, for an array that outlives the chunk."""
+
+    def download(self, array: Array) -> np.ndarray: ...
+
+    def fill(self, target: Array, read: Callable[[np.ndarray, int], None]) -> None:
+        """Fill a uint8 array in parallel by `read(buffer, offset)`, in whole MiB but the last."""
+
+    def drain(self, source: Array, write: Callable[[np.ndarray, int], None]) -> None:
+        """The reverse of `fill`. `buffer` is a snapshot, even while inserts go on."""
+
+    def unite(self, words: Array, others: Array) -> None:
+        """OR `others` into `words`."""
+
+    def histogram(self, words: Array) -> np.ndarray:
+        """How many shards have 0, 1, ... 256 bits set."""
+
+    def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records: ...
+
+    def kernels(self, config: Config) -> Kernels: ...
