@@ -66,3 +66,25 @@ extern "C" __global__ void tally(const u32* measures, const u32* sums, u64 plane
     store(1 + m, (before(to) - before(from)) * (m == 2 ? symbol_width : 1));
   }
 }
+
+// The per-read call on a tally: `Call.matched` in sbf_dask/bloom/calling.py. Division and square
+// root are correctly rounded in double precision, here as on the host.
+extern "C" __global__ void call(const void* table, u32 item_bytes, u64 records, u32 by_shards,
+                                u64 min_hits, u64 min_covered, double min_fraction, u8* matched) {
+  const u64 record = thread_index();
+  if (record >= records) return;
+  const auto load = [&](int row) -> u64 {
+    const u64 at = row * records + record;
+    if (item_bytes == 1) return ((const u8*)table)[at];
+    if (item_bytes == 2) return ((const u16*)table)[at];
+    return item_bytes == 4 ? ((const u32*)table)[at] : ((const u64*)table)[at];
+  };
+  const u64 kmers = load(1), hits = load(2);
+  bool is_matched = hits >= min_hits && load(3) >= min_covered;
+  if (is_matched && min_fraction > 0) is_matched = (double)hits / (double)kmers >= min_fraction;
+  if (is_matched && by_shards && hits < kmers) {
+    const u64 more = (u64)sqrt((double)(kmers / 160)) + kmers / 4000;
+    is_matched = load(4) >= 3 + more || load(5) >= more + 4 + (kmers >= 64);
+  }
+  matched[record] = is_matched;
+}

@@ -75,6 +75,24 @@ class Routes(NamedTuple):
     offsets: np.ndarray
 
 
+class Thresholds(NamedTuple):
+    """A `Call` as the `call` kernel takes it. A record matches if it has a hit and meets all."""
+
+    by_shards: bool
+    hits: int
+    covered: int
+    fraction: float
+
+
+class Rule(Protocol):
+    """What the back ends know of a `Call`."""
+
+    @property
+    def thresholds(self) -> Thresholds: ...
+
+    def matched(self, counts: np.ndarray) -> np.ndarray: ...
+
+
 class Kernels(Protocol):
     """The operations for one `Config`. On a GPU they are queued on the current stream."""
 
@@ -86,6 +104,9 @@ class Kernels(Protocol):
 
     def tally(self, planes: Array, records: Records, lead: int = 0, trail: int = 0) -> Array:
         """A row for each of `COUNTS` and a column per record; see `Chunk.margins`."""
+
+    def call(self, counts: Array, call: Rule) -> Array:
+        """A uint8 for each column of a tally: 1 if the record matches, else 0."""
 
     def route(
         self,

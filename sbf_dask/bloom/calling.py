@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sbf_dask.backends.base import Thresholds
 from sbf_dask.config import whole_number
 from sbf_dask.errors import UsageError
 
@@ -28,6 +29,11 @@ class Call:
         fraction = self.min_fraction
         if fraction is not None and not (isinstance(fraction, int | float) and 0 <= fraction <= 1):
             raise UsageError(f"min_fraction is {fraction!r}; use a number from 0 to 1")
+
+    @property
+    def thresholds(self) -> Thresholds:
+        least = (self.min_hits or 1, self.min_covered or 0, self.min_fraction or 0.0)
+        return Thresholds(self == Call(), *least)
 
     def matched(self, counts: np.ndarray) -> np.ndarray:
         """`counts` has a row for each of `backends.base.COUNTS`, in any integer type."""

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from sbf_dask import Call, UsageError
+from sbf_dask import Call, Config, UsageError
+from sbf_dask.backends import select_backend
 
 
 def is_matched(call, kmers, hits, covered=0, hit_shards=1, sparse_hits=0):
@@ -43,3 +44,16 @@ def test_thresholds_replace_the_default_and_must_all_hold():
 def test_an_impossible_threshold_is_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         Call(**options)
+
+
+@pytest.mark.parametrize("longest", [255, 60_000, 5_000_000, 1 << 40])
+@pytest.mark.parametrize(
+    "call", [Call(), Call(min_hits=3), Call(min_fraction=0.1), Call(2, 0, 40)], ids=str
+)
+def test_the_device_calls_as_the_host_does(backend, call, longest):
+    rng, chosen = np.random.default_rng(1), select_backend(backend)
+    counts = (longest ** rng.random((6, 3000)) - 1).astype(np.min_scalar_type(longest))
+    counts[2] = np.minimum(counts[1], counts[2])
+    matched = chosen.download(chosen.kernels(Config()).call(chosen.upload(counts), call))
+    assert matched.dtype == np.uint8 and 0 < matched.sum() < len(matched)
+    assert matched.tolist() == call.matched(counts.astype(np.int64)).tolist()

@@ -10,6 +10,7 @@ from sbf_dask.backends.base import (
     SKETCH_INDEX_BITS,
     TILE,
     Routes,
+    Rule,
     RunFormat,
     ShardRange,
     Symbols,
@@ -79,6 +80,9 @@ class CpuKernels:
         _spread(counting.count_between, len(records), *arguments, step=_COUNTED // 8)
         table[COUNTS.index("covered")] *= self._config.alphabet.symbol_width
         return table
+
+    def call(self, counts: np.ndarray, call: Rule) -> np.ndarray:
+        return call.matched(counts).view(np.uint8)
 
     def route(
         self,

@@ -12,6 +12,7 @@ from sbf_dask.backends.base import (
     TILE,
     Array,
     Routes,
+    Rule,
     ShardRange,
     Symbols,
     narrowest_dtype,
@@ -92,6 +93,13 @@ class GpuKernels:
             *(self._config.alphabet.symbol_width, table, table.itemsize),
         )
         return table
+
+    def call(self, counts: Array, call: Rule) -> Array:
+        records, (*whole, fraction) = counts.shape[1], call.thresholds
+        matched = cupy.empty(records, np.uint8)
+        table = (cupy.ascontiguousarray(counts), counts.itemsize, records)
+        self._tally.launch_each("call", records, *table, *whole, np.float64(fraction), matched)
+        return matched
 
     def route(
         self,
