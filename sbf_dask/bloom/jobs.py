@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbf_dask.backends.base import HIT, Symbols
+from sbf_dask.backends.base import HIT, Array, Symbols
 from sbf_dask.backends.interface import Backend
 from sbf_dask.config import Config
 from sbf_dask.engine.run import Context, Extent
@@ -105,10 +105,13 @@ class Counted(NamedTuple):
     is_protein: bool
 
 
+def tally_records(table: Table, records: Records, margins: tuple[int, int] = (0, 0)) -> Array:
+    """The `COUNTS` of each record, on the device, in the narrowest type that holds them."""
+    return table.kernels.tally(table.probe(symbols_of(records)), records, *margins)
+
+
 def count_records(table: Table, records: Records, margins: tuple[int, int] = (0, 0)) -> np.ndarray:
-    """The `COUNTS` of each record, in host memory, in the narrowest type that holds them."""
-    planes = table.probe(symbols_of(records))
-    return table.backend.download(table.kernels.tally(planes, records, *margins))
+    return table.backend.download(tally_records(table, records, margins))
 
 
 def host_ids(backend: Backend, data: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
