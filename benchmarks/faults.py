@@ -69,7 +69,7 @@ def run(setup):
     trials = {job: [] for job in JOBS}
     with (
         tempfile.TemporaryDirectory(dir=setup.folder) as folder,
-        start(ClusterOptions("cpu", WORKERS), joinable=True) as client,
+        start(ClusterOptions("cpu", WORKERS)) as client,
     ):
         sizes = ["--bases=10000000", "--reads=100000"]
         subprocess.run([sys.executable, SIMULATE, *sizes, folder], stdout=sys.stderr, check=True)

@@ -39,7 +39,7 @@ def _clocks(client):
 def run(setup):
     with (
         tempfile.TemporaryDirectory(dir=setup.folder) as folder,
-        start(ClusterOptions("cpu", WORKERS), joinable=True) as owner,
+        start(ClusterOptions("cpu", WORKERS)) as owner,
         # The owner shares the scheduler's thread. This client has its own.
         Client(owner.scheduler.address, security=owner.security) as client,
         DistributedFilter(Config(), 1 << 27, client, "cpu", chunk_size=CHUNK_BYTES) as sharded,

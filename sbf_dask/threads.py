@@ -1,17 +1,37 @@
 """The process's one pool for work that releases the GIL: reading, compressing, CPU kernels."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 from sbf_dask.errors import UsageError
+from sbf_dask.host import usable_cores
 from sbf_dask.interrupts import check_interrupt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+_limits: list[int] = []
+
+
+@contextmanager
+def cores_limited(most: int | None) -> Iterator[None]:
+    """A job's `--threads`. It holds for the whole process, and the least of several wins."""
+    _limits.append(limit := most or sys.maxsize)
+    try:
+        yield
+    finally:
+        _limits.remove(limit)
+
+
+def core_limit() -> int:
+    return min(_limits, default=sys.maxsize)
 
 
 def core_count() -> int:
@@ -19,12 +39,12 @@ def core_count() -> int:
     chosen = os.environ.get("SBF_DASK_THREADS")
     if chosen and not (chosen.isdecimal() and int(chosen)):
         raise UsageError(f"SBF_DASK_THREADS is {chosen!r}; use a whole number from 1")
-    return int(chosen or len(os.sched_getaffinity(0)))
+    return min(int(chosen or usable_cores()), core_limit())
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(core_count(), thread_name_prefix="sbf-dask")
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="sbf-dask")
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
@@ -38,10 +58,11 @@ def map_ahead(
     `function` must not use the pool itself: it could wait for a thread that waits for it.
     """
     pending: deque[Future[Result]] = deque()
+    pool = _pool(core_count())
     try:
         for item in items:
             check_interrupt()
-            pending.append(_pool().submit(function, item))
+            pending.append(pool.submit(function, item))
             while pending and (len(pending) >= ahead or pending[0].done()):
                 yield pending.popleft().result()
         while pending:

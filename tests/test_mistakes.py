@@ -13,7 +13,7 @@ import time
 import click
 import pytest
 
-from sbf_dask import Alphabet, Config, DistributedFilter, Filter, InputError, UsageError, screen
+from sbf_dask import Alphabet, Config, Filter, InputError, UsageError, screen
 from sbf_dask.cli.main import commands
 from tests.oracle import fasta, fastq, random_text
 
@@ -173,7 +173,7 @@ def test_a_checkpoint_does_not_outlast_a_change_of_size(ours, monkeypatch):
 
     build = "build ref.fa -o new.sbf --backend cpu --checkpoint-seconds 0"
     with monkeypatch.context() as patch, pytest.raises(click.Abort):
-        patch.setattr(DistributedFilter, "save", interrupt)
+        patch.setattr(Filter, "save", interrupt)
         commands.main([*build.split(), "--size=1KiB"], standalone_mode=False)
     assert os.path.exists("new.sbf.checkpoint")
     assert "starting anew" in shell(f"sbf-dask {build} --bits-per-kmer 100").stderr

@@ -1,10 +1,11 @@
 """The two back ends, and the choice between them. Each is imported only when chosen."""
 
 import logging
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sbf_dask.errors import ResourceError, UsageError
+from sbf_dask.errors import ResourceError, UsageError, size_text
 
 if TYPE_CHECKING:
     from sbf_dask.backends.interface import Backend
@@ -24,11 +25,34 @@ def _find_gpus() -> tuple[int, str]:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         return 0, f"CUDA finds no usable GPU: {error}"
+    # CUDA 13 compiles for nothing older than 7.5, and the exchange's warp matching needs 7.0.
+    major = cupy.cuda.runtime.runtimeGetVersion() // 1000
+    least = 75 if major >= 13 else 70
+    for index in range(count):
+        if (capability := int(cupy.cuda.Device(index).compute_capability)) < least:
+            if index:
+                return index, f"CUDA finds {count} GPUs, of which number {index} is too old"
+            return 0, (
+                f"GPU 0 has compute capability {capability / 10}, and with CUDA {major} "
+                f"sbf-dask needs {least / 10}; CUDA_VISIBLE_DEVICES chooses among GPUs"
+            )
     return count, f"CUDA finds {count} GPU{'s' * (count != 1)}"
 
 
 def gpu_count() -> int:
     return _find_gpus()[0]
+
+
+def foreign_pool_note(backend: str) -> str:
+    """For a refusal: the GPU memory that RMM holds in this process, and that we cannot use."""
+    rmm = sys.modules.get("rmm") if backend == "gpu" else None
+    resource: Any = rmm.mr.get_current_device_resource() if rmm else None
+    while hasattr(resource, "upstream_mr") and not hasattr(resource, "pool_size"):
+        resource = resource.upstream_mr
+    if hasattr(resource, "pool_size"):
+        return f" (an RMM pool holds {size_text(resource.pool_size())}: lower --rmm-pool-size)"
+    is_pool = type(resource).__name__ == "CudaAsyncMemoryResource"
+    return " (an RMM pool may hold more: lower --rmm-pool-size)" * is_pool
 
 
 def check_backend(name: str) -> None:

@@ -77,11 +77,9 @@ def build(
     insertion = Insertion.of(config, inputs, *options, sizing=[size, bits_per_kmer])
 
     with job.session() as session:
-        from sbf_dask.cluster.filter import DistributedFilter
-
         engine = session.engine()
-        engine.crew.check_folder(output)
-        create = partial(DistributedFilter, config, **session.filter_options)
+        engine.check_folder(output)
+        create = partial(session.create, config)
         bars = partial(session.bars.add, inputs=inputs)
         built, summary = build_filter(
             insertion, size and 8 * size, bits_per_kmer, engine, create, bars

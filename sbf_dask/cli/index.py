@@ -30,12 +30,10 @@ def index(references: tuple[str, ...], output: str, memory: int | None, job: Job
     inputs = fastx_inputs(references)
     check_outputs([output], references, regular=True)
     with job.session() as session:
-        from sbf_dask.cluster.exact import ClusterSite
         from sbf_dask.exact.building import build_index
 
-        site = ClusterSite(session.client, session.backend, job.staging.chunk_size)
         bars = session.bars.add("Reading", inputs), partial(session.bars.add_bytes, "Sorting")
-        built = build_index(site, inputs, output, memory or job.worker_memory, *bars)
+        built = build_index(session.engine(), inputs, output, memory or job.worker_memory, *bars)
     logger.info(
         f"%s: {built.bases:,} bases in {size_text(os.path.getsize(output))}; "
         f"records: {built.records:,}, blocks sorted: {built.blocks:,}",

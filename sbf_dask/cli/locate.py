@@ -68,12 +68,10 @@ def locate(
     check_outputs([output, summary], [index_path, *reads, *filter(None, [filter_path])])
     with pipe_needed(summary is not None), AtomicOutputs() as outputs:
         with job.session() as session:
-            from sbf_dask.cluster.exact import ClusterSite
-
-            chunk_size = job.staging.chunk_size
-            site = ClusterSite(session.client, session.backend, chunk_size, job.worker_memory)
             progress = session.bars.add("Locating", inputs, beside=output)
-            with filtered_engine(site, filter_path, file, options.k) as engine:
+            with filtered_engine(
+                session.engine(), session.load, filter_path, file, options.k
+            ) as engine:
                 resident = ResidentIndex(file)
                 search = Search(engine, resident, inputs, reads, options, every, progress)
                 search.write(outputs, output)

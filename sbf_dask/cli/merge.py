@@ -22,7 +22,7 @@ def merge(first: str, others: tuple[str, ...], output: str, job: JobOptions) -> 
         check_compatible(path, other.config, other.shards, base.config, base.shards)
     check_outputs([output], [first, *others], regular=True)
     with job.session() as session:
-        session.engine().crew.check_folder(output)
+        session.engine().check_folder(output)
         with session.load(first, "sharded") as merged:
             for path in others:
                 merged.merge(path)

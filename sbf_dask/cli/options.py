@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
 import logging
+import re
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import wraps
 from typing import Any
 
@@ -15,17 +16,22 @@ from sbf_dask.staging import Staging
 
 Command = Callable[..., Any]
 
+# As Dask spells sizes. Importing its parser would slow every small job.
+_SIZE = re.compile(r"(?P<number>.*[\d.])((?P<prefix>[kmgtp])(?P<binary>i)?)?b?")
+
 
 class Size(click.ParamType):
     name = "size"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> int:
-        from dask.utils import parse_bytes
-
-        try:
-            size = parse_bytes(value) if any(map(str.isdigit, str(value))) else 0
-        except (ValueError, OverflowError):
-            size = 0
+        spelled = _SIZE.fullmatch(str(value).replace(" ", "").lower())
+        size = 0
+        if spelled:
+            power = "kmgtp".index(spelled["prefix"]) + 1 if spelled["prefix"] else 0
+            with suppress(ValueError, OverflowError):
+                size = int(
+                    float(spelled["number"]) * (1024 if spelled["binary"] else 1000) ** power
+                )
         if size <= 0:
             self.fail(f"{value!r} is not a size such as 128MiB or 12GB", param, ctx)
         return size
@@ -48,6 +54,11 @@ _JOB = [
         "--workers",
         type=click.IntRange(1),
         help="Default: one per GPU, or one CPU worker. With a scheduler, how many to wait for.",
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1),
+        help="The most cores to use on each machine. Default: all that the job may use.",
     ),
     click.option("--chunk-size", type=Size(), help="Input bytes per task, from 1KiB."),
     click.option("--worker-memory", type=Size(), help="The most that a worker gives a filter."),
@@ -77,13 +88,21 @@ def job_options(command: Command) -> Command:
 
     @wraps(command)
     def gathered(
-        *, backend: str, chunk_size: int, worker_memory: int, quiet: bool, **others: Any
+        *,
+        backend: str,
+        chunk_size: int,
+        worker_memory: int,
+        threads: int,
+        quiet: bool,
+        **others: Any,
     ) -> Any:
         if quiet:
             logging.getLogger("sbf_dask").setLevel(logging.WARNING)
         cluster = {name: others.pop(name) for name in CLUSTER_PARAMETERS}
         provide = click.get_current_context().obj or nullcontext
-        job = JobOptions(backend, Staging(chunk_size), worker_memory, quiet, cluster, provide)
+        job = JobOptions(
+            backend, Staging(chunk_size), worker_memory, threads, quiet, cluster, provide
+        )
         return command(job=job, **others)
 
     return _with(_JOB, gathered)

@@ -1,19 +1,29 @@
-"""A command's time on a cluster. Dask is imported only now, once the arguments are checked."""
+"""Where a command runs: in this process if one device will do, and otherwise on a cluster.
 
+Dask is imported only for a cluster, and only once the arguments are checked.
+"""
+
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sbf_dask.backends import resolve_backend
+from sbf_dask.backends import gpu_count, resolve_backend, select_backend
 from sbf_dask.cli.progress import Bars
+from sbf_dask.config import Config
+from sbf_dask.errors import size_text
 from sbf_dask.staging import Staging
+from sbf_dask.storage.atomic import Target
+from sbf_dask.threads import core_count, cores_limited
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from sbf_dask.cluster.engine import DaskEngine
-    from sbf_dask.cluster.filter import DistributedFilter
+    from sbf_dask.bloom.operations import FilterOperations
+    from sbf_dask.engine.base import Engine
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class JobOptions:
     backend: str
     staging: Staging
     worker_memory: int | None
+    threads: int | None
     quiet: bool
     cluster: dict[str, Any]
     # Gives the options to run with. `submit` queues for its workers only now, after the checks.
@@ -35,38 +46,61 @@ class JobOptions:
     def _session(self) -> Iterator["Session"]:
         joins = self.cluster["scheduler"] or self.cluster["scheduler_file"]
         backend = self.backend if joins else resolve_backend(self.backend)
+        with ExitStack() as stack:
+            stack.enter_context(cores_limited(self.threads))
+            core_count()  # a bad SBF_DASK_THREADS is refused here, not on a worker
+            client = None
+            if self._needs_cluster(backend):
+                from sbf_dask.cluster.launch import ClusterOptions, connect
 
-        from sbf_dask.cluster.launch import ClusterOptions, connect
+                options = ClusterOptions("gpu" if backend == "gpu" else "cpu", **self.cluster)
+                client = stack.enter_context(connect(options))
+            yield Session(self, client, backend, stack.enter_context(Bars(self.quiet)))
 
-        options = ClusterOptions("gpu" if backend == "gpu" else "cpu", **self.cluster)
-        with connect(options) as client, Bars(self.quiet) as bars:
-            yield Session(self, client, backend, bars)
+    def _needs_cluster(self, backend: str) -> bool:
+        others = dict(self.cluster)
+        workers = others.pop("workers") or (gpu_count() if backend == "gpu" else 1)
+        return workers > 1 or others.pop("protocol") != "tls" or any(others.values())
 
 
 @dataclass(frozen=True)
 class Session:
     options: JobOptions
-    client: "Client"
+    client: "Client | None"  # None: the job runs in this process
     backend: str  # "auto" only on a cluster that we joined, where each worker decides
     bars: Bars
 
-    def engine(self) -> "DaskEngine":
+    def engine(self) -> "Engine":
         """For jobs that need no filter."""
+        if self.client is None:
+            from sbf_dask.engine.local import LocalEngine
+
+            return LocalEngine(select_backend(self.backend), self.options.staging)
         from sbf_dask.cluster.crew import Crew
         from sbf_dask.cluster.engine import DaskEngine
 
         return DaskEngine(Crew(self.client, self.backend), self.options.staging)
 
-    @property
-    def filter_options(self) -> dict[str, Any]:
-        return {
-            "client": self.client,
+    def create(self, config: Config, bits: int) -> "FilterOperations":
+        return self._filter(lambda kind, **options: kind(config, bits, **options), "sharded")
+
+    def load(self, path: Target, placement: str = "auto") -> "FilterOperations":
+        return self._filter(lambda kind, **options: kind.load(path, **options), placement)
+
+    def _filter(
+        self, make: Callable[..., "FilterOperations"], placement: str
+    ) -> "FilterOperations":
+        options = {
             "backend": self.backend,
             "chunk_size": self.options.staging.chunk_size,
             "worker_memory": self.options.worker_memory,
         }
+        if self.client is None:
+            from sbf_dask.bloom.filter import Filter
 
-    def load(self, path: str, placement: str) -> "DistributedFilter":
+            made = make(Filter, **options)
+            logger.info("the filter takes %s on 1 worker", size_text(made.filter_bits / 8))
+            return made
         from sbf_dask.cluster.filter import DistributedFilter
 
-        return DistributedFilter.load(path, placement=placement, **self.filter_options)
+        return make(DistributedFilter, client=self.client, placement=placement, **options)

@@ -16,7 +16,7 @@ from sbf_dask.cluster.crew import (
     new_key,
     recovering,
 )
-from sbf_dask.cluster.layout import Member, common_backend
+from sbf_dask.cluster.layout import Member, available_bytes, common_backend
 from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.residence import Residence
 from sbf_dask.engine.base import Engine
@@ -26,6 +26,7 @@ from sbf_dask.errors import SbfError, UsageError, WorkerLostError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
 from sbf_dask.staging import Staging
+from sbf_dask.storage.atomic import Target
 
 
 class DaskEngine(Engine):
@@ -53,6 +54,16 @@ class DaskEngine(Engine):
     @property
     def devices(self) -> int:
         return len(self.crew.members)
+
+    def room(self) -> tuple[int, str]:
+        has_gpu = any(member.backend == "gpu" for member in self.crew.members)
+        return min(available_bytes(self.crew.members)), "gpu" if has_gpu else "cpu"
+
+    def check_folder(self, output: Target) -> None:
+        self.crew.check_folder(output)
+
+    def runs_with(self, other: Engine) -> bool:
+        return isinstance(other, DaskEngine)
 
     @contextmanager
     def _executor(self, job: Job, inputs: Sequence[Input], cutting: Cutting) -> Iterator[Executor]:

@@ -1,14 +1,13 @@
 """An exact index that the workers of a Dask cluster build and search."""
 
+from functools import partial
 from typing import Self
 
 from distributed import Client
 
-from sbf_dask.bloom.operations import FilterOperations
-from sbf_dask.cluster.crew import Crew, recovering
+from sbf_dask.cluster.crew import Crew
 from sbf_dask.cluster.engine import DaskEngine
 from sbf_dask.cluster.filter import DistributedFilter, _client
-from sbf_dask.cluster.layout import available_bytes
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.exact.building import build_index
 from sbf_dask.exact.index import IndexOperations
@@ -17,42 +16,9 @@ from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target
 
 
-class ClusterSite:
-    def __init__(
-        self,
-        client: Client | None,
-        backend: str,
-        chunk_size: int | None,
-        worker_memory: int | None = None,
-    ) -> None:
-        self._crew = Crew(_client(client), backend)
-        self._staging = Staging(chunk_size)
-        self._worker_memory = worker_memory
-
-    def engine(self) -> Engine:
-        """On the workers that are there now: they keep nothing of an index between jobs."""
-        recovering(self._crew.muster)
-        return DaskEngine(self._crew, self._staging)
-
-    def room(self) -> tuple[int, str]:
-        members = self._crew.members
-        has_gpu = any(member.backend == "gpu" for member in members)
-        return min(available_bytes(members)), "gpu" if has_gpu else "cpu"
-
-    def check_folder(self, path: Target) -> None:
-        self._crew.check_folder(path)
-
-    def load_filter(self, path: Target) -> FilterOperations:
-        return DistributedFilter.load(
-            path,
-            self._crew.client,
-            self._crew.backend,
-            chunk_size=self._staging.chunk_size,
-            worker_memory=self._worker_memory,
-        )
-
-    def can_use(self, filter: FilterOperations) -> bool:
-        return isinstance(filter, DistributedFilter)
+def _engine(client: Client, backend: str, staging: Staging) -> Engine:
+    """On the workers that are there now: they keep nothing of an index between jobs."""
+    return DaskEngine(Crew(client, backend), staging)
 
 
 class DistributedIndex(IndexOperations):
@@ -75,9 +41,9 @@ class DistributedIndex(IndexOperations):
         progress: Progress | None = None,
     ) -> Self:
         """Index FASTA or FASTQ into the file `path`, within `memory` bytes on each worker."""
-        site = ClusterSite(client, backend, chunk_size)
-        build_index(site, fastx_inputs(sources), path, memory, progress)
-        return cls(path, site)
+        engine = _engine(_client(client), backend, Staging(chunk_size))
+        build_index(engine, fastx_inputs(sources), path, memory, progress)
+        return cls.load(path, client, backend, chunk_size=chunk_size)
 
     @classmethod
     def load(
@@ -88,4 +54,8 @@ class DistributedIndex(IndexOperations):
         *,
         chunk_size: int | None = None,
     ) -> Self:
-        return cls(path, ClusterSite(client, backend, chunk_size))
+        client = Crew(_client(client), backend).client
+        load = partial(
+            DistributedFilter.load, client=client, backend=backend, chunk_size=chunk_size
+        )
+        return cls(path, partial(_engine, client, backend, Staging(chunk_size)), load)

@@ -97,18 +97,15 @@ def owned_cluster(create: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster
 
 
 @contextmanager
-def start(options: ClusterOptions, *, joinable: bool = False) -> Iterator[Client]:
-    """A cluster on this machine. A single worker runs in this process, unless `joinable`."""
+def start(options: ClusterOptions) -> Iterator[Client]:
+    """A cluster on this machine. Each worker has a process of its own."""
     gpus = _gpu_count() if options.backend == "gpu" else 0
     workers = options.workers or max(gpus, 1)
     dashboard = security.dashboard_address(options.dashboard)
     host = security.listening_host(options.interface)
     users_own = options.credentials()
-    in_process = workers == 1 and not joinable
 
     def create() -> SpecCluster:
-        if in_process:
-            return local.in_process_cluster(dashboard)
         network = {
             "host": host,
             "protocol": options.protocol,
@@ -119,11 +116,10 @@ def start(options: ClusterOptions, *, joinable: bool = False) -> Iterator[Client
             return local.gpu_cluster(workers, gpus, **network)
         return local.cpu_cluster(workers, **network)
 
-    if not in_process:
-        # Starting the tracker unblocks Ctrl-C in its thread, so it must not start among workers.
-        resource_tracker.ensure_running()
+    # Starting the tracker unblocks Ctrl-C in its thread, so it must not start among workers.
+    resource_tracker.ensure_running()
     # Dask's GPU monitor takes time to start. Only dask-cuda's workers need it.
-    monitor = {"distributed.diagnostics.nvml": bool(gpus) and not in_process}
+    monitor = {"distributed.diagnostics.nvml": bool(gpus)}
     with dask.config.set(monitor), owned_cluster(create) as (_, client):
         yield client
 

@@ -1,30 +1,16 @@
-"""Clusters on this machine: one worker in this process, or a process for each worker."""
+"""Clusters on this machine: a process for each worker."""
 
 import copy
 import os
 from functools import partial
 from typing import Any
 
-from dask.system import CPU_COUNT
-from distributed import LocalCluster, Nanny, SpecCluster
-from distributed.comm.inproc import global_manager
+from distributed import LocalCluster, Nanny
 
-from sbf_dask.cluster.nodes import PrivateScheduler, PrivateWorker, QuietWorker
-from sbf_dask.cluster.security import LOOPBACK
+from sbf_dask.cluster.nodes import PrivateScheduler, QuietWorker
 from sbf_dask.errors import ResourceError
 from sbf_dask.staging import SLOTS
-
-
-def in_process_cluster(dashboard: str | None) -> SpecCluster:
-    """A scheduler and one worker that talk through queues, with no socket."""
-    # In-process addresses hold an IP address, which Dask finds by aiming a socket at the internet.
-    global_manager._ip = global_manager._ip or LOOPBACK
-    scheduler = {"protocol": "inproc", "dashboard_address": dashboard}
-    worker = {"protocol": "inproc", "nthreads": SLOTS, "memory_limit": 0}
-    return SpecCluster(
-        scheduler={"cls": PrivateScheduler, "options": scheduler},
-        workers={0: {"cls": PrivateWorker, "options": worker}},
-    )
+from sbf_dask.threads import core_count, core_limit
 
 
 class _ProcessCluster(LocalCluster):
@@ -79,7 +65,8 @@ def gpu_cluster(workers: int, gpus: int, **network: Any) -> LocalCluster:
 
 
 def _worker_settings(workers: int) -> dict[str, Any]:
-    threads = os.environ.get("SBF_DASK_THREADS") or max(1, CPU_COUNT // workers)
+    is_set = bool(os.environ.get("SBF_DASK_THREADS"))  # for each worker
+    threads = max(min(core_count() // (1 if is_set else workers), core_limit() // workers), 1)
     return {
         "n_workers": workers,
         "threads_per_worker": SLOTS,

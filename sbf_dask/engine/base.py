@@ -13,6 +13,7 @@ from sbf_dask.interrupts import check_interrupt
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
 from sbf_dask.staging import SLOTS, Staging
+from sbf_dask.storage.atomic import Target
 
 Progress = Callable[[int], None]  # told how many more input bytes are done
 
@@ -28,6 +29,18 @@ class Engine(ABC):
     @property
     @abstractmethod
     def devices(self) -> int: ...
+
+    @abstractmethod
+    def room(self) -> tuple[int, str]:
+        """The bytes that every device has free, and "gpu" if any of them is one."""
+
+    @abstractmethod
+    def check_folder(self, output: Target) -> None:
+        """Refuse an output in a folder that some device's process does not see."""
+
+    @abstractmethod
+    def runs_with(self, other: "Engine") -> bool:
+        """Whether the two use the same devices."""
 
     @abstractmethod
     def _executor(

@@ -13,19 +13,25 @@ from sbf_dask.errors import WorkerLostError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Input
 from sbf_dask.staging import SLOTS, Staging
+from sbf_dask.storage.atomic import Target
 from sbf_dask.table import Table
+from sbf_dask.threads import core_limit
+
+_INTERRUPT_SECONDS = 0.2
 
 
 class _Threads:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._pool = ThreadPoolExecutor(SLOTS, thread_name_prefix="sbf-dask-chunk")
+        self._pool = ThreadPoolExecutor(
+            min(SLOTS, core_limit()), thread_name_prefix="sbf-dask-chunk"
+        )
 
     def submit(self, index: int, ticket: Any) -> Future[Any]:
         return self._pool.submit(self._run.execute, index, ticket)
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:
-        wait(futures, return_when=FIRST_COMPLETED)
+        wait(futures, _INTERRUPT_SECONDS, FIRST_COMPLETED)
 
     def recover(self, error: WorkerLostError) -> None:
         raise error
@@ -39,16 +45,26 @@ class LocalEngine(Engine):
     def __init__(self, backend: Backend, staging: Staging, tables: Sequence[Table] = ()) -> None:
         self.backend_name = backend.name
         self.staging = staging
-        self._backend = backend
+        self.backend = backend
         self._tables = tables
 
     @property
     def devices(self) -> int:
         return 1
 
+    def room(self) -> tuple[int, str]:
+        return self.backend.free_bytes(), self.backend.name
+
+    def check_folder(self, output: Target) -> None:
+        """The only process is this one."""
+
+    def runs_with(self, other: Engine) -> bool:
+        memory = self.backend.memory_name()
+        return isinstance(other, LocalEngine) and other.backend.memory_name() == memory
+
     @contextmanager
     def _executor(self, job: Job, inputs: Sequence[Input], cutting: Cutting) -> Iterator[Executor]:
-        self._backend.synchronize()  # with inserts that the caller has queued on a stream
-        run = Run(job, Context(self._backend, self._tables), streams_among(inputs), cutting)
+        self.backend.synchronize()  # with inserts that the caller has queued on a stream
+        run = Run(job, Context(self.backend, self._tables), streams_among(inputs), cutting)
         with closing(_Threads(run)) as threads:
             yield threads

@@ -15,7 +15,7 @@ from itertools import accumulate
 import numpy as np
 
 from sbf_dask.backends import select_backend
-from sbf_dask.engine.base import Progress
+from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
 from sbf_dask.engine.run import Context, Done, Extent, Job, Result
@@ -27,7 +27,6 @@ from sbf_dask.exact.device import Device, device_for
 from sbf_dask.exact.index_file import INDEX, Shape
 from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.reference import Layout, encode_reference
-from sbf_dask.exact.site import Site
 from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PackedText, position_dtype
 from sbf_dask.reads.chunk import Chunk, Records
@@ -56,7 +55,7 @@ class Built:
 
 
 def build_index(
-    site: Site,
+    engine: Engine,
     inputs: Sequence[FastxInput],
     path: Target,
     memory: int | None,
@@ -67,9 +66,8 @@ def build_index(
     to tell as they are written.
     """
     check_outputs([path], [source.name for source in inputs], regular=True)
-    engine = site.engine()
-    site.check_folder(path)
-    free_bytes, backend_name = site.room()
+    engine.check_folder(path)
+    free_bytes, backend_name = engine.room()
     budget = sort_budget(memory, free_bytes)
     with AtomicOutputs() as outputs, AtomicOutputs() as scratch:
         # The scratch file holds the text until the header's size is known, and then the ranks.

@@ -8,12 +8,12 @@ from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-import psutil
 
 from sbf_dask.backends import select_backend
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.interface import Backend
 from sbf_dask.errors import ResourceError, size_text
+from sbf_dask.host import free_memory
 from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.threads import core_count, parallel_map
 
@@ -60,7 +60,7 @@ class CpuDevice:
         )
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return min(free_memory().values())
 
     @contextmanager
     def working(self, limit: int = 0) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Searching behind a filter, which is first proved unable to hide a hit."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -17,30 +17,32 @@ from sbf_dask.errors import InputError, UsageError
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
-from sbf_dask.exact.site import Site
 from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PADDING_WORDS, word_count
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile
 
 FilterSource = FilterOperations | Target | None
+FilterLoader = Callable[[Target], FilterOperations]
 
 _PROOF_SYMBOLS = 1 << 24
 
 
 @contextmanager
-def filtered_engine(site: Site, filter: FilterSource, file: IndexFile, k: int) -> Iterator[Engine]:
-    """A engine whose jobs have `filter`, if there is one, as their table."""
+def filtered_engine(
+    engine: Engine, load: FilterLoader, filter: FilterSource, file: IndexFile, k: int
+) -> Iterator[Engine]:
+    """`engine`; or, with a `filter`, one on the same devices whose jobs have it as their table."""
     if filter is None:
-        yield site.engine()
+        yield engine
         return
     with ExitStack() as stack:
         name = "the filter"
         if isinstance(filter, str | os.PathLike):
             name = os.fspath(filter)
             check_filter_config(name, FilterFile.open(filter).config, k)
-            filter = stack.enter_context(site.load_filter(filter))
-        elif isinstance(filter, FilterOperations) and site.can_use(filter):
+            filter = stack.enter_context(load(filter))
+        elif isinstance(filter, FilterOperations) and engine.runs_with(filter._engine()):
             check_filter_config(name, filter.config, k)
         else:
             raise UsageError("filter must be a path, or a filter that runs where the index does")

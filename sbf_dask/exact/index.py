@@ -1,25 +1,29 @@
 """An exact index on one device, with no Dask."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
 
+from sbf_dask.backends import select_backend
 from sbf_dask.bloom.arrays import host_records
 from sbf_dask.bloom.batches import RecordsInput
+from sbf_dask.bloom.filter import Filter
 from sbf_dask.bloom.reports import as_text
-from sbf_dask.engine.base import Progress
+from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.local import LocalEngine
 from sbf_dask.errors import UsageError
 from sbf_dask.exact.building import build_index
-from sbf_dask.exact.filtering import FilterSource, filtered_engine
+from sbf_dask.exact.filtering import FilterLoader, FilterSource, filtered_engine
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.jobs import LocateSummary, ResidentIndex
 from sbf_dask.exact.locating import Search
 from sbf_dask.exact.placement import SearchOptions
-from sbf_dask.exact.site import LocalSite, Site
 from sbf_dask.reads.inputs import Input, Sources, fastx_inputs
+from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
 
 
@@ -30,8 +34,11 @@ class IndexOperations:
     lists every exact occurrence of each whole sequence instead of its best locus.
     """
 
-    def __init__(self, path: Target, site: Site) -> None:
-        self._site = site
+    def __init__(
+        self, path: Target, engine: Callable[[], Engine], load_filter: FilterLoader
+    ) -> None:
+        self._engine = engine
+        self._load_filter = load_filter
         self._file = IndexFile.open(path)
         self._resident: ResidentIndex | None = ResidentIndex(self._file)
 
@@ -115,7 +122,9 @@ class IndexOperations:
             raise UsageError("the index is closed")
         if not isinstance(options, SearchOptions):
             raise UsageError(f"options is a {type(options).__name__}; use a SearchOptions")
-        with filtered_engine(self._site, filter, self._file, options.k) as engine:
+        with filtered_engine(
+            self._engine(), self._load_filter, filter, self._file, options.k
+        ) as engine:
             yield Search(engine, self._resident, inputs, names, options, every, progress)
 
 
@@ -134,11 +143,17 @@ class ExactIndex(IndexOperations):
         progress: Progress | None = None,
     ) -> Self:
         """Index FASTA or FASTQ into the file `path`, within `memory` bytes on host and on GPU."""
-        site = LocalSite(backend, chunk_size)
-        build_index(site, fastx_inputs(sources), path, memory, progress)
-        return cls(path, site)
+        engine = LocalEngine(select_backend(backend), Staging(chunk_size))
+        build_index(engine, fastx_inputs(sources), path, memory, progress)
+        return cls.load(path, engine.backend_name, chunk_size=chunk_size)
 
     @classmethod
     def load(cls, path: Target, backend: str = "auto", *, chunk_size: int | None = None) -> Self:
         """Reads the header. The first search checks the rest and loads it, for all later ones."""
-        return cls(path, LocalSite(backend, chunk_size))
+        engine = LocalEngine(select_backend(backend), Staging(chunk_size))
+        return cls(path, lambda: engine, partial(_load_filter, engine))
+
+
+def _load_filter(engine: LocalEngine, path: Target) -> Filter:
+    with engine.backend.slot():  # which makes the index's GPU the current one
+        return Filter.load(path, engine.backend_name, chunk_size=engine.staging.chunk_size)

@@ -2,12 +2,14 @@
 
 import io
 import os
+import socket
+import stat
 import struct
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from isal import isal_zlib
@@ -23,6 +25,7 @@ Reader = Callable[[np.ndarray, int], None]  # fills a buffer from an offset; any
 _BGZF_HEADER = struct.Struct("<4s6x6sH")
 _BGZF_SIGNATURE = (b"\x1f\x8b\x08\x04", b"\x06\x00BC\x02\x00")
 _BGZF_BLOCK_LIMIT = 1 << 16
+_SECOND_NS = 10**9
 
 
 @dataclass(frozen=True)
@@ -33,21 +36,32 @@ class StoredFile:
     path: str
     size: int
     modified_ns: int
+    host: str = field(default_factory=socket.gethostname, compare=False)  # that saw this time
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "StoredFile":
         with reading(path):
             status = os.stat(path)
+            if stat.S_ISREG(status.st_mode):
+                with io.FileIO(path) as file:  # on NFS, only opening gives a fresh answer
+                    status = os.fstat(file.fileno())
         return cls(os.fspath(path), os.path.realpath(path), status.st_size, status.st_mtime_ns)
 
     def open(self) -> io.FileIO:
         with reading(self.name):
             file = io.FileIO(self.path)
             status = os.fstat(file.fileno())
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+        if status.st_size != self.size or not self._has_time(status.st_mtime_ns):
             file.close()
             raise self._changed()
         return file
+
+    def _has_time(self, modified_ns: int) -> bool:
+        """Some mounts round a time, at worst to the second."""
+        times = (modified_ns, self.modified_ns)
+        if self.host == socket.gethostname() and all(time % _SECOND_NS for time in times):
+            return modified_ns == self.modified_ns
+        return abs(modified_ns - self.modified_ns) < _SECOND_NS
 
     @contextmanager
     def reader(self, start: int = 0) -> Iterator[Reader]:

@@ -8,15 +8,22 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
+import click
 import dask
 import psutil
 import pytest
 from distributed import Security
+from hypothesis import given
+from hypothesis import strategies as st
 
+from sbf_dask.cli.options import Size
 from sbf_dask.cluster import launch, security
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.errors import ResourceError, UsageError
+from sbf_dask.host import usable_cores
+from tests.oracle import fasta, random_text
 
 
 def listening(pids):
@@ -44,23 +51,39 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(launch, "CONNECT_SECONDS", 0.5)
 
 
-def test_one_worker_runs_in_this_process_without_any_network_socket(tmp_path):
+def test_one_worker_needs_no_dask_and_no_socket_and_keeps_to_its_limits(tmp_path):
     program = """
-import os, sys
+import sys, threading
 events = []
 sys.addaudithook(lambda name, _: name in ("socket.bind", "socket.connect") and events.append(name))
-from sbf_dask.cluster.launch import ClusterOptions, connect
-with connect(ClusterOptions()) as client:
-    assert client.submit(os.getpid).result() == os.getpid()
-    assert list(client.nthreads().values()) == [4]
-print(events, "dask_cuda" in sys.modules)
+from sbf_dask import ResourceError
+from sbf_dask.cli.main import commands
+def run(words):
+    words += " --backend cpu --threads 1 --chunk-size 1KiB -q"
+    commands.main(words.split(), standalone_mode=False)
+run("build ref.fa -o ref.sbf --size 1MiB --workers 1")
+run("query ref.sbf ref.fa -o report.tsv --worker-memory 2MiB")
+try:
+    run("query ref.sbf ref.fa --worker-memory 1MiB")
+except ResourceError as error:
+    print("has 1.0 MiB free" in str(error))
+print(events, {"dask", "distributed"} & set(sys.modules), threading.active_count() <= 2)
 """
-    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    (tmp_path / "ref.fa").write_bytes(fasta([("ref", random_text(1, 20_000))]))
     done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, env=environment
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path
     )
-    assert (done.stdout, done.stderr) == ("[] False\n", "")
-    assert not list(tmp_path.iterdir())
+    assert (done.stdout, done.stderr) == ("True\n[] set() True\n", "")
+
+
+@given(st.from_regex(r"[0-9.]{1,4}(e[0-3])? ?[kKMgGTx]?i?[bB]?", fullmatch=True))
+def test_sizes_are_read_as_dask_reads_them(text):
+    expected = found = 0
+    with suppress(ValueError):
+        expected = dask.utils.parse_bytes(text) if text.strip(". kKMgGTibB") else 0
+    with suppress(click.BadParameter):
+        found = Size().convert(text, None, None)
+    assert found == expected
 
 
 class TestSeveralWorkers:
@@ -87,7 +110,7 @@ class TestSeveralWorkers:
             limit = dask_worker.memory_manager.memory_limit
             return dask_worker.state.nthreads, limit, int(os.environ["SBF_DASK_THREADS"])
 
-        threads = int(os.environ.get("SBF_DASK_THREADS", max(1, dask.system.CPU_COUNT // 2)))
+        threads = int(os.environ.get("SBF_DASK_THREADS", max(1, usable_cores() // 2)))
         assert list(client.run(settings).values()) == [(4, None, threads)] * 2
 
     def test_the_right_keys_join_by_address_file_or_dask_config(self, client, tmp_path):
@@ -160,7 +183,7 @@ def test_a_dashboard_is_served_on_loopback_without_dasks_other_routes():
     before = listening([os.getpid()])
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with connect(ClusterOptions(dashboard=str(port))):
-        assert listening([os.getpid()]) - before == {("127.0.0.1", port)}
+        assert listening([os.getpid()]) - before >= {("127.0.0.1", port)}
         assert opener.open(f"http://127.0.0.1:{port}/status").status == 200
         with pytest.raises(urllib.error.HTTPError, match="404"):
             opener.open(f"http://127.0.0.1:{port}/info/main/logs.html")

@@ -9,10 +9,12 @@ import sys
 import pytest
 
 from sbf_dask import DistributedFilter, DistributedIndex, ExactIndex, Filter, UsageError
-from sbf_dask.cluster.exact import ClusterSite
+from sbf_dask.cluster.crew import Crew
+from sbf_dask.cluster.engine import DaskEngine
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.exact.building import build_index
 from sbf_dask.reads.inputs import fastx_inputs
+from sbf_dask.staging import Staging
 from tests.exact.texts import HOSTILE, random_dna, read_paf, simulate_reads, write_fasta
 
 RECORDS = {name: HOSTILE[name](30_000) for name in ("random", "satellite", "one letter", "n rich")}
@@ -73,9 +75,9 @@ def test_four_workers_give_the_bytes_of_one_device(client, folder, tmp_path):
 
 def test_a_worker_killed_among_the_blocks_changes_nothing(client, folder, tmp_path):
     progress, killed = killer(client, after_calls=3)
-    site, path = ClusterSite(client, "cpu", None), tmp_path / "r.sai"
+    engine, path = DaskEngine(Crew(client, "cpu"), Staging()), tmp_path / "r.sai"
     inputs = fastx_inputs(folder / "ref.fa")
-    built = build_index(site, inputs, path, 1_170_000, sorting=lambda size: progress)
+    built = build_index(engine, inputs, path, 1_170_000, sorting=lambda size: progress)
     assert killed and built.blocks >= 50
     assert path.read_bytes() == (folder / "ref.sai").read_bytes()
     assert list(tmp_path.iterdir()) == [path]

@@ -9,12 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydivsufsort import divsufsort
 
+from sbf_dask.backends import select_backend
+from sbf_dask.engine.local import LocalEngine
 from sbf_dask.errors import InputError, ParseError, ResourceError, UsageError
 from sbf_dask.exact import building
 from sbf_dask.exact.index import ExactIndex
 from sbf_dask.exact.index_file import IndexFile
-from sbf_dask.exact.site import LocalSite
 from sbf_dask.reads.inputs import fastx_inputs
+from sbf_dask.staging import Staging
 from tests.exact.texts import HOSTILE, random_dna, read_fasta, write_fasta
 
 GOLDEN = Path(__file__).with_name("golden-v1.sai")
@@ -28,7 +30,8 @@ def encoded(records):
 
 
 def build(reference, path, backend, memory):
-    return building.build_index(LocalSite(backend, None), fastx_inputs(reference), path, memory)
+    engine = LocalEngine(select_backend(backend), Staging())
+    return building.build_index(engine, fastx_inputs(reference), path, memory)
 
 
 def assert_matches_pydivsufsort(path, records):

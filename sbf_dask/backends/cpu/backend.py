@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-import psutil
 
 from sbf_dask.backends.cpu import counting
 from sbf_dask.backends.cpu.kernels import CpuKernels
 from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.host import free_memory
 from sbf_dask.reads import parser
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.reads.text import PIECE_BYTES
@@ -26,7 +26,7 @@ class CpuBackend:
     xp: Any = np
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return min(free_memory().values())
 
     def memory_name(self) -> str:
         return "host memory"

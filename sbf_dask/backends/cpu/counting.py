@@ -8,6 +8,7 @@ from numba import njit
 from sbf_dask.backends.base import HIT, LAST, SPARSE, VALID
 from sbf_dask.backends.cpu.intrinsics import atomic_or, leading_zeros, popcount
 from sbf_dask.backends.cpu.scheme import ONE, bits_set, low_bits, u64
+from sbf_dask.compiling import compiled
 
 
 @njit(inline="always")
@@ -17,7 +18,7 @@ def _pair(plane: np.ndarray, word: int) -> Any:
     return high << u64(32) | (u64(plane[word - 1]) if word > 0 else u64(0))
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def measure(first: int, end: int, planes: np.ndarray, k: int, measures: np.ndarray) -> None:
     """Words of a plane each of k-mers, hits, covered symbols, hit shards and sparse hits."""
     hit, last = planes[HIT], planes[LAST]
@@ -40,7 +41,7 @@ def measure(first: int, end: int, planes: np.ndarray, k: int, measures: np.ndarr
         measures[4, word] = planes[SPARSE, word]
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def count_between(
     first: int,
     end: int,
@@ -61,7 +62,7 @@ def count_between(
             counts[row, record] = total
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def histogram(words: np.ndarray) -> np.ndarray:
     counts = np.zeros(257, np.int64)
     for at in range(0, len(words), 4):
@@ -69,7 +70,7 @@ def histogram(words: np.ndarray) -> np.ndarray:
     return counts
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def unite(words: np.ndarray, others: np.ndarray) -> None:
     for index in range(len(words)):
         if others[index] & ~words[index]:

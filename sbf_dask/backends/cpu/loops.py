@@ -27,6 +27,7 @@ from sbf_dask.backends.cpu.scheme import (
     symbol_at,
     u64,
 )
+from sbf_dask.compiling import compiled
 
 Text = tuple[np.ndarray, np.ndarray, int]  # letters or packed words, and the number of symbols
 Range = tuple[np.ndarray, int, int]  # words, shards in the filter, the first shard
@@ -34,7 +35,7 @@ Range = tuple[np.ndarray, int, int]  # words, shards in the filter, the first sh
 _PREFETCH_RUNS = 24
 
 
-@njit(cache=True)
+@compiled()
 def _find_runs(
     scheme: Scheme, tile: Tile, text: Text, first: int, skipped: np.ndarray, total_shards: int
 ) -> int:
@@ -66,7 +67,7 @@ def _locate_ahead(shards: Range, tile: Tile, run: int) -> int:
     return _locate(shards, tile.run_shards[run])
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def insert(
     start: int, stop: int, scheme: Scheme, text: Text, shards: Range, skipped: np.ndarray
 ) -> int:
@@ -83,7 +84,7 @@ def insert(
     return inserted
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def probe(
     start: int, stop: int, scheme: Scheme, text: Text, shards: Range, planes: np.ndarray
 ) -> None:
@@ -120,7 +121,7 @@ def _as_bits(flags: np.ndarray, word: int) -> Any:
     return bits
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def pack_runs(
     start: int,
     stop: int,
@@ -151,7 +152,7 @@ def pack_runs(
     return rows[:count]
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def serve(
     start: int, stop: int, scheme: Scheme, runs: np.ndarray, shards: Range, replies: np.ndarray
 ) -> int:
@@ -192,7 +193,7 @@ def serve(
     return strays
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def apply_replies(planes: np.ndarray, positions: np.ndarray, replies: np.ndarray) -> None:
     sparse_flag = ONE << u64(8 * replies.itemsize - 1)
     hit, sparse = planes[HIT], planes[SPARSE]
@@ -204,7 +205,7 @@ def apply_replies(planes: np.ndarray, positions: np.ndarray, replies: np.ndarray
             mark(sparse, position, hits)
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def sketch(start: int, stop: int, scheme: Scheme, text: Text) -> np.ndarray:
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
@@ -219,7 +220,7 @@ def sketch(start: int, stop: int, scheme: Scheme, text: Text) -> np.ndarray:
     return registers
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def list_kmers(start: int, stop: int, scheme: Scheme, text: Text) -> np.ndarray:
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
     kmers, count = np.empty(stop - start, np.uint64), 0
@@ -246,7 +247,7 @@ def _is_low_complexity(scheme: Scheme, kmer: Any, lowest: Any) -> bool:
     return scheme.k > 3 and pairs > 2 * (scheme.k - 3)
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def mask(
     start: int,
     stop: int,
@@ -270,7 +271,7 @@ def mask(
                 mark(skipped, first + i, ONE)
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def pack(scheme: Scheme, letters: np.ndarray, words: np.ndarray) -> int:
     """Fill zeroed `words`, and stop at the first invalid symbol."""
     per_word, count = 64 // scheme.symbol_bits, len(letters) // scheme.symbol_width

@@ -12,6 +12,7 @@ from numba import njit
 from sbf_dask.alphabet import INVALID
 from sbf_dask.backends.base import TILE, RunFormat
 from sbf_dask.backends.cpu.intrinsics import atomic_or, multiply_high, popcount
+from sbf_dask.compiling import compiled
 from sbf_dask.config import SPARSE_BITS, Config
 
 # Numba turns a mix of signed and unsigned 64-bit integers into a float, hence the many casts.
@@ -65,7 +66,7 @@ class Tile(NamedTuple):
     run_shards: np.ndarray
 
 
-@njit(cache=True)
+@compiled()
 def new_tile() -> Tile:
     wide, at = np.zeros((4, SPAN), np.uint64), np.zeros((3, SPAN), np.int64)
     flags, digests = np.zeros((2, SPAN), np.uint8), np.zeros(4 * ROW, np.uint64)
@@ -109,7 +110,7 @@ def symbol_at(scheme: Scheme, letters: np.ndarray, packed: np.ndarray, index: in
     return code
 
 
-@njit(cache=True)
+@compiled()
 def load(
     scheme: Scheme, tile: Tile, letters: np.ndarray, packed: np.ndarray, count: int, first: int
 ) -> None:
@@ -146,7 +147,7 @@ def mer(forward: Any, reverse: Any, masks: tuple[Any, Any, Any]) -> Any:
     return min(forward & masks[0], reverse >> masks[1] | masks[2])
 
 
-@njit(cache=True)
+@compiled()
 def find_minimizers(scheme: Scheme, tile: Tile, windows: int) -> None:
     forward, reverse, keys, spare = tile.forward, tile.reverse, tile.keys, tile.digests
     mmers, masks = scheme.k - scheme.m + 1, mer_masks(scheme, scheme.m)
@@ -167,7 +168,7 @@ def find_minimizers(scheme: Scheme, tile: Tile, windows: int) -> None:
             keys[i] = spare[i]
 
 
-@njit(cache=True)
+@compiled()
 def hash_smers(scheme: Scheme, tile: Tile, windows: int) -> None:
     """Call it after `find_minimizers`, which borrows `digests`."""
     forward, reverse, digests = tile.forward, tile.reverse, tile.digests
@@ -179,7 +180,7 @@ def hash_smers(scheme: Scheme, tile: Tile, windows: int) -> None:
         digests[i + u64(ROW)] = fold(digests[i])
 
 
-@njit(cache=True)
+@compiled()
 def list_runs(scheme: Scheme, tile: Tile, total_shards: int) -> int:
     """Fill `last` and the arrays by run, and count the runs."""
     valid, last, keys, edges = tile.valid, tile.last, tile.keys, tile.edges

@@ -1,8 +1,11 @@
 """`Backend` on one GPU: its memory and its streams."""
 
+import ctypes
+import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import cupy
@@ -27,6 +30,19 @@ def unpooled(size_bytes: int) -> Array:
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise ResourceError(f"cannot take {size_text(size_bytes)} on the GPU: {error}") from None
     return cupy.ndarray((size_bytes,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+@cache
+def _device_identity(index: int) -> str:
+    """MIG slices share their card's PCI id. Only the driver's own call tells them apart."""
+    card, device, name = cupy.cuda.Device(index).pci_bus_id, ctypes.c_int(), (ctypes.c_char * 16)()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return card
+    if driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetUuid_v2(name, device):
+        return card
+    return str(uuid.UUID(bytes=name.raw))
 
 
 def _empty_pools(device: int, slots: list[tuple[Any, Any]]) -> None:
@@ -54,7 +70,7 @@ class GpuBackend:
         return cupy.cuda.Device(self.device).mem_info[0]
 
     def memory_name(self) -> str:
-        return f"GPU {cupy.cuda.Device(self.device).pci_bus_id}"
+        return f"GPU {_device_identity(self.device)}"
 
     def staging_held_bytes(self) -> int:
         """Pools only grow, so this is also the most that staging has needed."""

@@ -7,14 +7,15 @@ from numba import njit, types
 from numba.core import cgutils
 
 from sbf_dask.backends.cpu.intrinsics import intrinsic, leading_zeros
+from sbf_dask.compiling import compiled
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 # Without Numba's runtime a function cannot allocate, and passes arrays with no reference counting.
 _NO_RUNTIME: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 
-kernel = njit(**_OPTIONS)
-routine = njit(**_NO_RUNTIME)
-inlined = njit(**_NO_RUNTIME, forceinline=True)
+kernel = compiled(**_OPTIONS)
+routine = compiled(**_NO_RUNTIME)
+inlined = compiled(**_NO_RUNTIME, forceinline=True)
 # A function that returns arrays must count references if its caller does, so it becomes part of it.
 expanded = njit(inline="always")
 

@@ -21,6 +21,7 @@ def _no_ipc(*args):
 runtime = types.SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     getDeviceCount=lambda: 1,
+    runtimeGetVersion=lambda: 13000,
     memGetInfo=lambda: (8 << 30, 8 << 30),
     ipcGetMemHandle=lambda pointer: b"handle",
     ipcOpenMemHandle=_no_ipc,
@@ -52,6 +53,7 @@ class _Queue(contextlib.nullcontext):
 class Device(_Queue):
     id = 0
     pci_bus_id = "emulated"
+    compute_capability = "90"
     mem_info = runtime.memGetInfo()
 
     @property
