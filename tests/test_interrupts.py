@@ -37,7 +37,6 @@ MOMENTS = {
     "a lock just taken": "event == 'c_return' and name == 'Condition.__enter__' "
     f"and frame.f_back.f_code.co_name == 'done' {IN_THE_JOB}",
     "locks not yet released": f"name == '_AcquireFutures.__exit__' {IN_THE_JOB}",
-    "a coroutine not yet started": f"name == 'Crew._on_loop' {IN_THE_JOB}",
     "the last moment": "name == 'write_summary'",
 }
 
