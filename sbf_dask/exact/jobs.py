@@ -16,7 +16,7 @@ from sbf_dask.errors import InputError, ResourceError, size_text
 from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
-from sbf_dask.exact.loci import best_loci, reads_table
+from sbf_dask.exact.loci import Form, best_loci, reads_table
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.reference import Layout
 from sbf_dask.exact.searcher import Reads, Searcher
@@ -86,7 +86,7 @@ class Locate:
     index: ResidentIndex
     options: SearchOptions
     every: bool  # every occurrence of each whole read, instead of its best locus
-    as_paf: bool
+    form: Form
 
     def __call__(self, context: Context, chunk: Chunk | Records) -> Located:
         backend = context.backend
@@ -114,7 +114,7 @@ class Locate:
             def piece(start: int) -> tuple[int, Any]:
                 part = slice(start, start + PIECE_READS)
                 found = best_loci(layout, table[part], results[:, part], options.min_score)
-                return len(found.owners), found.paf() if self.as_paf else found.table()
+                return len(found.owners), found.formatted(self.form)
 
             done = parallel_map(piece, range(0, len(lengths), PIECE_READS))
             placed = loci = sum(count for count, _ in done)

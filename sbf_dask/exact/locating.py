@@ -1,4 +1,4 @@
-"""One run of `locate`, as the driver sees it: results in input order, as PAF or as tables."""
+"""One run of `locate`, as the driver sees it: results in input order, as PAF, BED or tables."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.errors import writing
 from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
-from sbf_dask.exact.loci import SCHEMA, all_loci
+from sbf_dask.exact.loci import SCHEMA, Form, all_loci
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.reads.inputs import Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
@@ -45,7 +45,7 @@ class Search:
         return SCHEMA.append(pa.field("file", pa.string())) if len(self.inputs) > 1 else SCHEMA
 
     def write(self, outputs: AtomicOutputs, target: Target) -> None:
-        """A table if the name asks for one, and otherwise PAF."""
+        """A table or BED if the name asks for it, and otherwise PAF."""
         path = Path(target)
         compression = compression_of(target)
         kind = Path(path.stem if compression else path).suffix.lower()
@@ -53,13 +53,13 @@ class Search:
             self._write_table(outputs, target, as_strings=kind == ".tsv")
             return
         file = outputs.open(target)
-        with writing(target), closing(self._pieces(as_paf=True)) as pieces:
+        with writing(target), closing(self._pieces("bed" if kind == ".bed" else "paf")) as pieces:
             file.write(compress(b"", compression))  # a file of no bytes is not valid gzip or zstd
             for _, _, lines in pieces:
                 file.write(compress(lines.data, compression))
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
-        with closing(self._pieces(as_paf=False)) as pieces:
+        with closing(self._pieces("table")) as pieces:
             for number, first_record, table in pieces:
                 columns = dict(zip(table.column_names, table.columns, strict=True))
                 columns["record"] = pc.add(table["record"], first_record)
@@ -82,9 +82,9 @@ class Search:
                     batch = pa.record_batch(texts, batch.schema.names)
                 writer.write(writer.encode(batch))
 
-    def _pieces(self, as_paf: bool) -> Generator[tuple[int, int, Any], None, None]:
+    def _pieces(self, form: Form) -> Generator[tuple[int, int, Any], None, None]:
         """Each piece of output, with its input's number and its chunk's first record."""
-        job = Locate(self.index, self.options, self.every, as_paf)
+        job = Locate(self.index, self.options, self.every, form)
         events = self.engine.map(job, self.inputs, self.engine.cutting(), self.progress)
         begun = [0] * len(self.inputs)
         warned: set[tuple[int, str]] = set()
@@ -99,7 +99,7 @@ class Search:
                 pieces = located.pieces
                 if reference:  # workers send only ranges, which a few bytes can make huge
                     pieces = map_ahead(
-                        lambda loci: loci.paf() if as_paf else loci.table(),
+                        lambda loci: loci.formatted(form),
                         all_loci(*reference, *pieces[0]),
                         ahead=min(core_count(), 8),
                     )

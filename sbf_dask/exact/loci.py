@@ -1,7 +1,8 @@
-"""From the kernels' results to loci in the reference's own coordinates, as tables and as PAF."""
+"""From the kernels' results to loci in the reference's own coordinates, as tables, PAF and BED."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +20,13 @@ _LOCUS_COLUMNS = (
     *("matches", "block_length", "quality"),
 )
 _PAF_COLUMNS = ("id", "length", *_LOCUS_COLUMNS)
+_BED_COLUMNS = ("target", "target_start", "target_end", "id", "quality", "strand")
 SCHEMA = pa.schema(
     (name, pa.string() if name in ("id", "strand", "target") else pa.int64())
     for name in ("record", "id", "length", "kmers", "hits", *_LOCUS_COLUMNS, "truncated")
 )
+
+Form = Literal["table", "paf", "bed"]
 
 _STRANDS = pa.array(["+", "-"])
 _LAST_TAGS = pa.array([b"\ttr:i:0\n", b"\ttr:i:1\n"], pa.large_binary())
@@ -36,6 +40,9 @@ class Loci:
     owners: np.ndarray  # ascending
     loci: pa.Table
 
+    def formatted(self, form: Form) -> pa.Table | np.ndarray:
+        return self.table() if form == "table" else self.lines(form)
+
     def table(self) -> pa.Table:
         """A row for each locus, and a row with nulls for each read that has none."""
         counts = np.bincount(self.owners, minlength=len(self.reads))
@@ -44,18 +51,23 @@ class Loci:
         loci = self.loci.take(pa.array(np.cumsum(placed) - 1, mask=~placed))
         return _side_by_side(self.reads.take(reads), loci)
 
-    def paf(self) -> np.ndarray:
+    def lines(self, form: Form) -> np.ndarray:
         """The bytes of a line for each locus."""
         if not len(self.owners):
             return np.empty(0, np.uint8)
         rows = _side_by_side(self.reads.take(self.owners), self.loci)
-        text = {name: _as_bytes(rows[name]) for name in (*_PAF_COLUMNS, "hits", "kmers")}
-        for name in ("id", "target"):  # PAF has no empty fields
+        columns = _PAF_COLUMNS if form == "paf" else _BED_COLUMNS
+        text = {name: _as_bytes(rows[name]) for name in columns}
+        for name in ("id", "target"):  # neither format has empty fields
             unnamed = pc.equal(pc.binary_length(text[name]), 0)
             text[name] = pc.if_else(unnamed, pa.scalar("*", pa.large_binary()), text[name])
-        last_tags = _LAST_TAGS.take(rows["truncated"])
-        tags = _join("", "kc:i:", text["hits"], "\tkn:i:", text["kmers"], last_tags)
-        lines = _join("\t", *(text[name] for name in _PAF_COLUMNS), tags).combine_chunks()
+        if form == "paf":
+            hits, kmers = _as_bytes(rows["hits"]), _as_bytes(rows["kmers"])
+            last_tags = _LAST_TAGS.take(rows["truncated"])
+            text["tags"] = _join("", "kc:i:", hits, "\tkn:i:", kmers, last_tags)
+        else:
+            text["strand"] = _join("", text["strand"], "\n")
+        lines = _join("\t", *text.values()).combine_chunks()
         _, offsets, data = lines.buffers()
         return np.frombuffer(data, np.uint8, np.frombuffer(offsets, np.int64)[len(lines)])
 

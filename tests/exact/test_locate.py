@@ -132,6 +132,15 @@ def test_paf_depends_on_no_back_end_chunk_size_or_filter(
     assert summary.loci == summary.placed_records == expected_paf.count(b"\n")
 
 
+def test_bed_has_each_locus_with_its_read_quality_and_strand(
+    cpu_index, folder, tmp_path, expected_paf
+):
+    cpu_index.locate_fastx(folder / "reads.fa", tmp_path / "out.BED")
+    loci = [line.split(b"\t") for line in expected_paf.splitlines()]
+    expected = [b"\t".join(locus[at] for at in (5, 7, 8, 0, 11, 4)) + b"\n" for locus in loci]
+    assert expected and (tmp_path / "out.BED").read_bytes() == b"".join(expected)
+
+
 def test_every_line_agrees_with_the_text(folder, expected_paf):
     lines = read_paf(folder / "expected.paf")
     assert [line["id"] for line in lines] == [n for n in READS if n in {x["id"] for x in lines}]
@@ -303,7 +312,7 @@ def test_positions_and_coordinates_past_32_bits(folder):
     table = loci.reads_table(ids, np.array([150]), results[Field.KMERS], results[Field.HITS])
     (every,) = loci.all_loci(far, rows, table, engine.find(reads, 31))
     for found in (loci.best_loci(far, table, results, 30), every):
-        fields = found.paf().tobytes().decode().split("\t")
+        fields = found.lines("paf").tobytes().decode().split("\t")
         assert fields[5:9] == ["gapped", "1626", str(5 * shift + 800), str(5 * shift + 950)]
 
 
