@@ -10,6 +10,7 @@ import click
 from rich.console import Console
 
 from sbf_dask.bloom.calling import Call
+from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, printing
 from sbf_dask.cli.session import JobOptions
@@ -17,7 +18,8 @@ from sbf_dask.engine.base import Progress
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.screening.filters import Filters
 from sbf_dask.screening.names import name_of_file
-from sbf_dask.screening.samples import COMPRESSIONS, KEPT, SheetRequest
+from sbf_dask.screening.samples import COMPRESSIONS, KEPT, SheetRequest, samples_of
+from sbf_dask.screening.sheet import sheet_text
 from sbf_dask.screening.single import SampleReads, ScreenRequest
 from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.screening.terminal import sheet_table, summary_table
@@ -28,7 +30,13 @@ _FOR_A_SHEET = ("outdir", "keep", "compression")
 _UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up samples' names
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Reports": "--report --summary --html --multiqc --name",
+        "Many samples": "--samples --outdir --keep --compression --dry-run",
+    },
+)
 @click.argument("filter_path", metavar="FILTER")
 @click.argument("reads", metavar="[R1 [R2]]", nargs=-1)
 @click.option(
@@ -48,12 +56,17 @@ _UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up s
 @click.option("--html", metavar="FILE", help="Write the totals as a web page.")
 @click.option("--multiqc", metavar="FILE", help="Write them for MultiQC; end FILE in _mqc.json.")
 @click.option("--name", help="The sample's name in those two. Default: from R1.")
-@click.option("--samples", metavar="SHEET", help="A CSV or TSV of sample,fastq_1,fastq_2.")
+@click.option(
+    "--samples",
+    metavar="SHEET|FOLDER",
+    help="A CSV or TSV of sample,fastq_1,fastq_2; or a sequencer's output, to find them in.",
+)
 @click.option("--outdir", metavar="DIR", help="Where the samples' reads and summaries go.")
 @click.option("--keep", type=click.Choice([*KEPT]), help="The reads for DIR. Default: both.")
 @click.option(
     "--compression", type=click.Choice([*COMPRESSIONS]), help="Of the reads in DIR. Default: gzip."
 )
+@click.option("--dry-run", is_flag=True, help="Print the samples as a sheet, and screen nothing.")
 @call_options
 @placement_option
 @job_options
@@ -63,6 +76,7 @@ def screen(
     more_filters: tuple[str, ...],
     interleaved: bool,
     samples: str | None,
+    dry_run: bool,
     call: Call,
     placement: str,
     job: JobOptions,
@@ -73,7 +87,12 @@ def screen(
     A pair matches when either mate does. An output's name picks its compression (.gz, .zst), and -
     is standard input or output. With no output named, only a summary is printed.
     """
-    _check_mode(reads, samples, outputs)
+    _check_mode(reads, samples, dry_run, outputs)
+    if samples is not None and dry_run:
+        text = sheet_text(samples_of(samples, outputs["outdir"]))
+        with printing():
+            click.echo(os.fsencode(text), nl=False)
+        return
     filter_paths = _filter_paths([filter_path, *more_filters])
     files = {name: outputs[name] for name in ("summary", "html", "multiqc") if outputs[name]}
     messages = Console(stderr=True, quiet=job.quiet, width=_UNFOLDED_COLUMNS)
@@ -113,7 +132,9 @@ def screen(
         )
 
 
-def _check_mode(reads: Sequence[str], samples: str | None, outputs: dict[str, Any]) -> None:
+def _check_mode(
+    reads: Sequence[str], samples: str | None, dry_run: bool, outputs: dict[str, Any]
+) -> None:
     if bool(reads) == (samples is not None):
         raise UsageError("give either the reads of one sample, or a sheet with --samples")
     if len(reads) > 2:
@@ -127,7 +148,9 @@ def _check_mode(reads: Sequence[str], samples: str | None, outputs: dict[str, An
     for name, value in outputs.items():
         if value == "":  # an unset shell variable, most likely
             raise UsageError(f"--{name} is empty; give it a name")
-    if samples is not None and outputs["outdir"] is None:
+    if dry_run and reads:
+        raise UsageError("--dry-run needs --samples")
+    if samples is not None and outputs["outdir"] is None and not dry_run:
         raise UsageError("--samples needs --outdir")
 
 

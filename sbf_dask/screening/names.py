@@ -19,7 +19,7 @@ _RULE = (
 
 _FORBIDDEN = re.compile(r"^\W|[^\w .+#()-]")
 _FILE_ENDINGS = re.compile(
-    r"(\.(sbf|fastq|fq|fasta|fa|fna|faa))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE
+    r"(\.(sbf|fastq|fq|fasta|fa|fna|faa|u?bam))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE
 )
 _MATE_ENDING = re.compile(r"[._]R?1(_001)?$")
 
@@ -37,4 +37,8 @@ def name_of_file(path: str | PathLike[str], *, first_mate: bool = False) -> str:
     stem = _FILE_ENDINGS.sub("", Path(path).name)
     if first_mate:
         stem = _MATE_ENDING.sub("", stem)
-    return _FORBIDDEN.sub("_", stem).encode()[: MAX_NAME_BYTES // 2].decode(errors="ignore") or "_"
+    return valid_name(stem, MAX_NAME_BYTES // 2)
+
+
+def valid_name(text: str, most_bytes: int = MAX_NAME_BYTES) -> str:
+    return _FORBIDDEN.sub("_", text).encode()[:most_bytes].decode(errors="ignore") or "_"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -13,7 +14,9 @@ from sbf_dask import __version__
 from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.engine.base import Progress
 from sbf_dask.errors import SbfError, UsageError, writing
+from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.screening.discovery import find_samples
 from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import Outlet, ScreenJob
 from sbf_dask.screening.outputs import SampleWriter
@@ -54,8 +57,9 @@ def screen_samples(
     call: Call = Call(),
     progress: Progress | None = None,
 ) -> SheetSummary:
-    """Screen the samples of a sheet into `outdir`, but for those that an earlier run finished.
+    """Screen the samples of a sheet, or of a sequencer's folder, into `outdir`.
 
+    Samples that an earlier run finished are skipped.
     A sample with bad input does not stop the rest or raise: look at the result's `failed`.
     """
     request = SheetRequest.of(samples, outdir, keep, compression, interleaved, call)
@@ -123,7 +127,7 @@ class SheetRequest:
         check_call(call)
         check_path(sheet)
         check_path(outdir)
-        samples, folder = read_sheet(sheet), Path(outdir)
+        samples, folder = samples_of(sheet, outdir), Path(outdir)
         if interleaved and any(sample.mates for sample in samples):
             raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
         names = ("summary.json", "summary.html", "summary_mqc.json")
@@ -225,6 +229,23 @@ class SheetRequest:
 
     def _receipt(self, sample: Sample) -> Path:
         return self.outdir / f"{sample.name}.summary.json"
+
+
+def samples_of(source: Target, outdir: Target | None) -> list[Sample]:
+    """Those of a sheet; or those found in a folder, which are logged."""
+    if not os.path.isdir(source):
+        return read_sheet(source)
+    skipped = [] if outdir is None else [os.path.realpath(outdir)]
+    if os.path.realpath(source) in skipped:
+        raise UsageError(
+            f"{outdir}: a later run would take the outputs for samples; give them another folder"
+        )
+    samples = find_samples(source, skipped)
+    logger.info("%s: samples found: %d", source, len(samples))
+    for sample in samples:
+        files = some_of([file.name for file in sample.reads + sample.mates])
+        logger.info("  %s, %s: %s", sample.name, "paired" if sample.mates else "single", files)
+    return samples
 
 
 def _reads_of(sample: Sample, interleaved: bool) -> SampleReads | SbfError:

@@ -4,8 +4,10 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from glob import escape, iglob
+from itertools import zip_longest
 from os import PathLike, fsencode
 from os.path import exists, expanduser
 from pathlib import Path
@@ -21,6 +23,14 @@ _DELIMITERS = ",\t;|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _NO_FILE = ("", "NA", "N/A")
 
+# What tells a column of reads from one of notes.
+_NUMBERED_READS = re.compile(r"(fastq|fq|fasta|bam)_(r_)?\d+")
+_READS_WORD = re.compile(
+    r"(?<![^_])(fastqs?|fq|fasta|u?bam|reads?|mates?|r_\d|unpaired|singletons?|orphans?)(?![^_])"
+)
+_FOLDER_WORD = re.compile(r"(?<![^_])(dir|directory|folder)(?![^_])")
+_READS_ENDING = re.compile(r"\.(fastq|fq|u?bam|cram)(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -35,6 +45,7 @@ def read_sheet(path: str | PathLike[str]) -> list[Sample]:
     """The samples of a sheet, in order. Rows that share a name are lanes of one sample."""
     sheet = Path(path)
     samples: dict[str, Sample] = {}
+    listed: set[tuple[str, Path]] = set()
     for line, (name, first, second) in _rows(sheet):
         place = f"{sheet}: line {line}"
         name = unicodedata.normalize("NFC", name)
@@ -53,13 +64,25 @@ def read_sheet(path: str | PathLike[str]) -> list[Sample]:
         mates = () if second in _NO_FILE else (_locate(second, sheet, place),)
         lane = Sample(name, reads, mates)
         earlier = samples.get(name.casefold())
-        sample = samples[name.casefold()] = _joined(earlier, lane, place) if earlier else lane
+        samples[name.casefold()] = _joined(earlier, lane, place) if earlier else lane
         for file in reads + mates:
-            if (sample.reads + sample.mates).count(file) > 1:
+            if (name, file) in listed:
                 raise InputError(f"{place}: sample {name} lists {file} twice")
+            listed.add((name, file))
     if not samples:
         raise InputError(f"{sheet}: there is no sample below the header")
     return list(samples.values())
+
+
+def sheet_text(samples: Iterable[Sample]) -> str:
+    """A sheet that gives these samples."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for sample in samples:
+        for reads, mates in zip_longest(sample.reads, sample.mates):
+            writer.writerow([sample.name, reads.absolute(), mates.absolute() if mates else ""])
+    return text.getvalue()
 
 
 def _joined(earlier: Sample, lane: Sample, place: str) -> Sample:
@@ -82,6 +105,8 @@ def _locate(cell: str, sheet: Path, place: str) -> Path:
         raise InputError(f"{place}: the path {cell!r} holds a line break or a hidden character")
     here = Path(expanduser(cell)).absolute()
     beside = sheet.absolute().parent / expanduser(cell)
+    if not exists(here) and not exists(beside):
+        return _pattern(cell, sheet, place) or beside
     if not exists(here):
         return beside
     if exists(beside) and not here.samefile(beside):
@@ -89,10 +114,40 @@ def _locate(cell: str, sheet: Path, place: str) -> Path:
     return here
 
 
+def _pattern(cell: str, sheet: Path, place: str) -> Path | None:
+    """The cell as a pattern, from whichever of the two folders it matches a file in."""
+    folders = {Path.cwd().resolve(), sheet.parent.resolve()}
+    patterns = {Path(escape(str(folder)), expanduser(cell)) for folder in folders}
+    found = sorted(each for each in patterns if any(iglob(str(each), recursive=True)))
+    if len(found) > 1:
+        raise InputError(f"{place}: {cell} could be {found[0]} or {found[1]}. Give its full path")
+    return found[0] if found else None
+
+
+def _check_no_other_reads(cells: Iterable[tuple[str, str]], sheet: Path, place: str) -> None:
+    """Reads under another column would be passed over, and taken for screened."""
+    for title, cell in cells:
+        (column,) = _column_names([title])
+        if column in _COLUMNS or cell in _NO_FILE:
+            continue
+        signs = (
+            bool(_READS_WORD.search(column) and not _FOLDER_WORD.search(column)),
+            bool(_READS_ENDING.search(cell)),
+            exists(expanduser(cell)) or exists(sheet.parent / cell),
+        )
+        if _NUMBERED_READS.fullmatch(column) or sum(signs) > 1:
+            raise InputError(
+                f"{place}: the column {title!r} names reads, {cell}, and only fastq_1 and fastq_2 "
+                "are screened. Give that file a row of its own under fastq_1, with another sample "
+                "name unless it is a further lane; or remove the column"
+            )
+
+
 def _rows(sheet: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and its cells under `_COLUMNS`."""
     lines = list(io.StringIO(_text(sheet), newline=None))
-    header_line, delimiter, header = _find_header(sheet, lines)
+    header_line, delimiter, titles = _find_header(sheet, lines)
+    header = _column_names(titles)
     reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -106,6 +161,7 @@ def _rows(sheet: Path) -> Iterator[tuple[int, list[str]]]:
                     "Add the missing column name, or put quotes around a cell that holds "
                     f"{delimiter!r}"
                 )
+            _check_no_other_reads(zip(titles, cells, strict=False), sheet, f"{sheet}: line {line}")
             named = dict(zip(header, cells, strict=False))
             yield line, [named.get(column, "") for column in _COLUMNS]
     except csv.Error as error:
@@ -129,15 +185,16 @@ def _text(sheet: Path) -> str:
 
 
 def _find_header(sheet: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, delimiter and column names. Titles may stand above it."""
+    """The header's line number, delimiter and cells. Titles may stand above it."""
     for number, line in enumerate(lines, start=1):
         if "fastq" not in line.lower() or len(line) > csv.field_size_limit():
             continue
         for delimiter in _DELIMITERS:
-            header = _column_names(next(csv.reader([line], delimiter=delimiter)))
+            titles = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+            header = _column_names(titles)
             if "sample" in header and "fastq_1" in header:
                 _check_header(header, f"{sheet}: line {number}")
-                return number, delimiter, header
+                return number, delimiter, titles
     raise InputError(
         f"{sheet}: no line names the columns sample and fastq_1. Save the sheet as CSV or TSV "
         "with the header sample,fastq_1,fastq_2"

@@ -21,6 +21,7 @@ def summary_table(summary: ScreenSummary) -> Table:
     if len(summary.filters) > 1:
         for counts in summary.filters:
             add_row(f"  {counts.name}", counts.matched_records)
+            add_row("    and no other", counts.exclusive_records)
         add_row("  several filters", summary.shared_records)
     add_row("Unmatched", summary.unmatched_records)
     table.add_section()
@@ -32,7 +33,8 @@ def summary_table(summary: ScreenSummary) -> Table:
 def sheet_table(sheet: SheetSummary) -> Table:
     """A sample sheet: one row for each sample, and their total."""
     names = [counts.name for counts in sheet.total.filters]
-    table = _table("Sample", "Reads", "Matched", *(names if len(names) > 1 else []))
+    by_filter = [*names, *(f"Only {name}" for name in names)] if len(names) > 1 else []
+    table = _table("Sample", "Reads", "Matched", *by_filter)
     table.add_column("Status", no_wrap=True)
     for sample in sheet.samples:
         cells = _cells(sample.summary) if sample.summary else [""] * (len(table.columns) - 2)
@@ -48,7 +50,8 @@ def _cells(summary: ScreenSummary) -> list[str]:
     if len(summary.filters) > 1:
         matched += [counts.matched_records for counts in summary.filters]
     shares = [percent_text(records, summary.records) for records in matched]
-    return [f"{summary.records:,}", *shares]
+    alone = [f"{each.exclusive_records:,}" for each in summary.filters if len(summary.filters) > 1]
+    return [f"{summary.records:,}", *shares, *alone]
 
 
 def _table(label: str, *numbers: str) -> Table:

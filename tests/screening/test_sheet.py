@@ -26,6 +26,10 @@ SAVED_AS = {
     "typed header": f'"Sample","FASTQ 1","Fastq2"\n{ROWS}'.encode(),
     "short row": CLEAN.replace("/b.fq,", "/b.fq").encode(),
     "written by R": CLEAN.replace("/b.fq,", '"/b.fq",NA').encode(),
+    "columns that only look like reads": (
+        "sample,fastq_1,fastq_2,fastq_3,reads,fastq_1_md5,fastq_dir,reference,was\n"
+        + ROWS.replace("\n", ",NA,1200,d41d8c,/,sheet.csv,old.fq.gz\n")
+    ).encode(),
     "other columns": (
         'fastq_2,note,sample,fastq_1\n/a2.fq,"x,\ny",A,/a1.fq\n,,Müller 7,/b.fq\n/c2.fq,,A,/c1.fq'
     ).encode(),
@@ -85,6 +89,10 @@ def test_a_name_that_could_leave_the_folder_or_run_as_a_formula_is_refused(sheet
         ("sample,fastq_1\nA,/a.fq,/b.fq\n", "line 2: there are more cells"),
         ("sample,fastq_1,fastq_1\nA,/a.fq,/b.fq\n", "two columns are called fastq_1"),
         ("sample,fastq_1,R2\nA,/a.fq,/b.fq\n", "call the column r_2 fastq_2"),
+        ("sample,fastq_1,fastq_2,fastq_3\nA,a,b,c\n", "line 2: the column 'fastq_3' names reads"),
+        ("sample,fastq_1,FASTQ R3\nA,a,\nB,b,c\n", "line 3: the column 'FASTQ R3' names reads"),
+        ("sample,fastq_1,long_reads\nA,a,/absent.fq.gz\n", "the column 'long_reads' names reads"),
+        ("sample,fastq_1,fasta\nA,,sheet.csv\n", "the column 'fasta' names reads"),
     ],
 )
 def test_an_unclear_sheet_is_refused_with_its_cause(sheet, text, message):

@@ -62,13 +62,16 @@ def test_the_page_shows_every_count_and_needs_nothing_else():
 
 def test_terminal_tables_show_the_counts():
     def rows(table):
-        console = Console(file=io.StringIO(), width=80)
+        console = Console(file=io.StringIO(), width=120)
         console.print(table)
         return [line.split() for line in console.file.getvalue().splitlines()]
 
     starts = [row[:3] for row in rows(summary_table(SUMMARY))]
     assert ["phiX", "300", "15.00%"] in starts and ["several", "filters", "100"] in starts
-    assert ["A", "2,000", "85.00%", "75.00%", "15.00%", "screened"] in rows(sheet_table(SHEET))
+    alone = [row[3:5] for row in rows(summary_table(SUMMARY)) if row[:3] == ["and", "no", "other"]]
+    assert alone == [["1,400", "70.00%"], ["200", "10.00%"]]
+    shares = ["85.00%", "75.00%", "15.00%"]
+    assert ["A", "2,000", *shares, "1,400", "200", "screened"] in rows(sheet_table(SHEET))
     assert ["B", "failed"] in rows(sheet_table(SHEET))
 
 
@@ -77,15 +80,24 @@ def test_a_share_never_rounds_to_none_or_all():
     assert shares == ["0%", "<0.01%", "12.35%", ">99.99%", "100%"]
 
 
+@pytest.mark.parametrize("name", ["gut.sample1", "S1_trimmed", "m64_ccs", "low_quality", "_a"])
+def test_a_name_that_multiqc_would_shorten_gets_advice(name, caplog):
+    multiqc_text(SheetSummary((SampleResult("S1_day2.5-b", SUMMARY),), SUMMARY))
+    assert not caplog.text
+    assert name in multiqc_text(SheetSummary((SampleResult(name, SUMMARY),), SUMMARY))
+    assert name in caplog.text and "multiqc --fullnames" in caplog.text
+
+
 @pytest.mark.skipif(not shutil.which("multiqc"), reason="multiqc is not on PATH")
 def test_multiqc_draws_the_samples_of_separate_runs_in_one_plot(tmp_path):
-    other = SheetSummary((SampleResult("C", SUMMARY + SUMMARY),), SUMMARY + SUMMARY)
+    other = SheetSummary((SampleResult("C.sample1", SUMMARY + SUMMARY),), SUMMARY + SUMMARY)
     (tmp_path / "one_mqc.json").write_text(multiqc_text(SHEET))
     (tmp_path / "two_mqc.json").write_text(multiqc_text(other))
-    subprocess.run(["multiqc", "--strict", "--no-version-check", "."], cwd=tmp_path, check=True)
+    command = ["multiqc", "--strict", "--no-version-check", "--fullnames", "."]
+    subprocess.run(command, cwd=tmp_path, check=True)
     with (tmp_path / "multiqc_data/multiqc_sbf_dask_screen_plot.txt").open() as file:
         assert list(csv.reader(file, delimiter="\t")) == [
             ["Sample", "Only human", "Only phiX", "Several filters", "Unmatched"],
             ["A", "1400", "200", "100", "300"],
-            ["C", "2800", "400", "200", "600"],
+            ["C.sample1", "2800", "400", "200", "600"],
         ]

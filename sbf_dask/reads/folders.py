@@ -1,0 +1,82 @@
+"""The files that a folder or a pattern stands for."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from sbf_dask.errors import InputError, reading
+
+# SAM and CRAM are here so that they are refused with advice, and not passed over.
+SEQUENCE_ENDING = re.compile(
+    r"\.(?P<format>fastq|fq|fasta|fa|fna|faa|fas|ffn|fsa|u?bam|sam|cram)"
+    r"(\.(gz|bgz|zst|bz2|xz))?$",
+    re.IGNORECASE,
+)
+
+logger = logging.getLogger(__name__)
+
+
+def is_pattern(path: str) -> bool:
+    """A file's own name wins, whatever characters it has."""
+    return glob.escape(path) != path and not os.path.lexists(path)
+
+
+def stands_for_files(source: object) -> bool:
+    if not isinstance(source, str | os.PathLike) or source == "-":
+        return False
+    return os.path.isdir(source) or is_pattern(os.fspath(source))
+
+
+def files_of(source: str | os.PathLike[str], skipped: Collection[str] = ()) -> list[str]:
+    """What a pattern matches, or the files named as sequences in a folder and the folders below.
+
+    They are in the order of their names, with `_9` before `_10`. Hidden files are left out, as are
+    the folders whose real paths are in `skipped`.
+    """
+    name = os.fspath(source)
+    matches = glob.glob(name, recursive=True) if is_pattern(name) else [name]
+    if not matches:
+        raise InputError(f"{name}: there is no such file, and no file matches it as a pattern")
+    files = {match for match in matches if not os.path.isdir(match)}
+    seen, others = set(skipped), []
+    for folder in sorted(set(matches) - files):
+        for path in _walk(folder, seen):
+            if SEQUENCE_ENDING.search(path):
+                files.add(path)
+            else:
+                others.append(path)
+    if not files:
+        raise InputError(
+            f"{name}: this folder has no file named as FASTA, FASTQ or BAM; name the files in it, "
+            "or give a pattern for them in quotes"
+        )
+    if others:
+        logger.info("%s: passing over files not named as sequences: %s", name, some_of(others))
+    return sorted(files, key=in_counting_order)
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[str]:
+    """Links are followed, but to no folder twice."""
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    seen.add(real)
+    with reading(folder), os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".")]
+    for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name)):
+        if entry.is_dir():
+            yield from _walk(entry.path, seen)
+        else:
+            yield entry.path
+
+
+def in_counting_order(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+
+def some_of(paths: Collection[str]) -> str:
+    """A few files' names, for a message."""
+    names = sorted(map(os.path.basename, paths), key=in_counting_order)
+    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
