@@ -6,6 +6,7 @@ from functools import partial
 
 import click
 
+from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import Size, job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.errors import size_text
@@ -15,7 +16,7 @@ from sbf_dask.storage.atomic import check_outputs
 logger = logging.getLogger(__name__)
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("references", metavar="REF...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", required=True, help="The index to write.")
 @click.option(

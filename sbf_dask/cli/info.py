@@ -1,12 +1,15 @@
 """`sbf-dask info`."""
 
 import json
+from collections.abc import Iterator
 
 import click
 
 from sbf_dask.cli.results import percent, printing
+from sbf_dask.config import SHARD_BYTES
 from sbf_dask.errors import size_text
 from sbf_dask.storage.filter_file import FilterFile
+from sbf_dask.storage.provenance import Provenance, SourceFile
 
 
 @click.command()
@@ -14,11 +17,11 @@ from sbf_dask.storage.filter_file import FilterFile
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--verify", is_flag=True, help="Read the whole file and check its checksums.")
 def info(filter_path: str, as_json: bool, verify: bool) -> None:
-    """Show a filter's parameters, load and false-positive estimate."""
+    """Show a filter's parameters, load, false-positive estimate and sources."""
     stored = FilterFile.open(filter_path)
     if verify:
         stored.container.verify()
-    occupancy = stored.occupancy
+    occupancy, size = stored.occupancy, stored.shards * SHARD_BYTES
     facts = {
         "format_version": stored.container.version,
         **stored.config.to_dict(),
@@ -27,15 +30,51 @@ def info(filter_path: str, as_json: bool, verify: bool) -> None:
         "load_factor": occupancy.load_factor,
         "false_positive_rate": occupancy.false_positive_rate,
         "verified": verify,
+        "size": _exact_size(size),
+        **stored.provenance.to_dict(),
     }
-    lines = {
-        "Format version": stored.container.version,
-        "Parameters": stored.config,
-        "Size": f"{size_text(stored.bits / 8)} ({stored.bits:,} bits, in shards of 256)",
-        "Load factor": f"{occupancy.load_factor:.2%} of bits are set",
-        "False positives": f"about {percent(occupancy.false_positive_rate)} of random k-mers",
-        "Checksums": "all correct" if verify else "header correct; --verify checks the shards",
-    }
-    text = "\n".join(f"{label:<17}{value}" for label, value in lines.items())
+    lines = [
+        ("Format version", stored.container.version),
+        ("Parameters", stored.config),
+        ("Size", f"{_exact_size(size)} (about {size_text(size)}; {stored.bits:,} bits)"),
+        ("", f"to merge with it, build with --size {_exact_size(size)}"),
+        ("Load factor", f"{occupancy.load_factor:.2%} of bits are set"),
+        ("False positives", f"about {percent(occupancy.false_positive_rate)} of random k-mers"),
+        ("Checksums", "all correct" if verify else "header correct; --verify checks the shards"),
+        *_provenance_lines(stored.provenance),
+    ]
+    text = "\n".join(f"{label:<17}{_visible(str(value))}" for label, value in lines)
     with printing():
         click.echo(json.dumps(facts, indent=2) if as_json else text)
+
+
+def _exact_size(size: int) -> str:
+    """As `--size` takes it, in the largest unit that loses nothing."""
+    units = {"GiB": 1 << 30, "GB": 10**9, "MiB": 1 << 20, "MB": 10**6, "KiB": 1 << 10, "B": 1}
+    return next(f"{size // unit}{name}" for name, unit in units.items() if not size % unit)
+
+
+def _provenance_lines(provenance: Provenance) -> Iterator[tuple[str, str]]:
+    yield from _labelled("Note", (provenance.note or "").splitlines())
+    for build, sources in provenance.builds.items():
+        yield "Built by", f"sbf-dask {build.version}"
+        yield from _labelled("  Sources", [*map(_file_text, sources)])
+        yield from _labelled("  Excluded", [*map(_file_text, build.excluded)] or ["nothing"])
+        yield "  Masked", "low-complexity k-mers" if build.mask_low_complexity else "nothing"
+    if not provenance.is_complete:
+        label = "Other sources" if provenance.sources else "Sources"
+        yield label, "not recorded: sequences from memory, or a filter from release 1.0.0"
+
+
+def _labelled(label: str, values: list[str]) -> list[tuple[str, str]]:
+    return [("" if number else label, value) for number, value in enumerate(values)]
+
+
+def _file_text(file: SourceFile) -> str:
+    name = "a pipe" if file.name == "-" else file.name
+    return f"{name} ({size_text(file.bytes)}, SHA-256 {file.sha256})" if file.sha256 else name
+
+
+def _visible(text: str) -> str:
+    """A filter may come from anyone, and its note must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

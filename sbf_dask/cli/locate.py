@@ -4,6 +4,7 @@ import logging
 
 import click
 
+from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import job_options
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
@@ -15,7 +16,11 @@ from sbf_dask.storage.filter_file import FilterFile
 logger = logging.getLogger(__name__)
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    cls=SectionedCommand,
+    sections={"The search": "-k --max-hits --max-rows --min-score"},
+    context_settings={"show_default": True},
+)
 @click.argument("index_path", metavar="INDEX")
 @click.argument("reads", metavar="READS...", nargs=-1, required=True)
 @click.option(
@@ -23,7 +28,8 @@ logger = logging.getLogger(__name__)
     "--output",
     metavar="FILE",
     default="-",
-    help="PAF, which may be .gz or .zst; or, named .tsv or .parquet, a table with every read.",
+    help="PAF; or BED, named .bed; or a table with every read, named .tsv or .parquet. "
+    "Text may be .gz or .zst.",
 )
 @click.option("--summary", metavar="FILE", help="Write the totals as JSON.")
 @click.option(

@@ -3,13 +3,14 @@
 import click
 
 from sbf_dask.bloom.operations import check_compatible
+from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.storage.atomic import check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("first", metavar="FILTER")
 @click.argument("others", metavar="FILTER...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", required=True, help="The union to write.")

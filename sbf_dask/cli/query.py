@@ -5,6 +5,7 @@ import logging
 import click
 
 from sbf_dask.bloom.calling import Call
+from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
@@ -15,7 +16,7 @@ from sbf_dask.storage.filter_file import FilterFile
 logger = logging.getLogger(__name__)
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("filter_path", metavar="FILTER")
 @click.argument("reads", metavar="READS...", nargs=-1, required=True)
 @click.option(

@@ -11,6 +11,7 @@ from sbf_dask.errors import InputError, UsageError
 from sbf_dask.occupancy import Occupancy
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.container import Container, Draft, Kind
+from sbf_dask.storage.provenance import UNRECORDED, Provenance
 
 FILTER = Kind("filter", b"\x89SBFflt\n", version=1)
 
@@ -48,9 +49,24 @@ class FilterFile:
     def occupancy(self) -> Occupancy:
         return Occupancy(self.config, tuple(self.container.footer["shards_by_bits_set"]))
 
+    @property
+    def provenance(self) -> Provenance:
+        if "provenance" not in self.container.footer:
+            return UNRECORDED
+        try:
+            return Provenance.from_dict(self.container.footer["provenance"])
+        except (LookupError, TypeError):
+            raise InputError(
+                f"{self.container.file.name}: the filter's list of sources is not valid"
+            ) from None
+
 
 def write_filter(
-    path: Target, config: Config, shards: int, write_ranges: Callable[[Draft], list[Written]]
+    path: Target,
+    config: Config,
+    shards: int,
+    write_ranges: Callable[[Draft], list[Written]],
+    provenance: Provenance = UNRECORDED,
 ) -> None:
     with AtomicOutputs() as outputs:
         header = {**config.to_dict(), "shards": shards}
@@ -58,4 +74,5 @@ def write_filter(
         ranges = write_ranges(draft)
         checksums = {block: value for part in ranges for block, value in part.checksums.items()}
         histogram = np.sum([part.histogram for part in ranges], axis=0)
-        draft.finish(checksums, {"shards_by_bits_set": histogram.tolist()})
+        known = {} if provenance == UNRECORDED else {"provenance": provenance.to_dict()}
+        draft.finish(checksums, {"shards_by_bits_set": histogram.tolist(), **known})
