@@ -1,6 +1,38 @@
-"""`python -m sbf_dask`."""
+"""The `sbf-dask` process: its signals, streams and limits are seen to before anything is loaded."""
 
-from sbf_dask.cli.main import main
+import os
+import signal
+from contextlib import ExitStack
+
+from sbf_dask.cli.ending import failures_reported, leave, start_watchdog
+from sbf_dask.cli.streams import guard_standard_streams
+from sbf_dask.interrupts import SIGNALS, interruptible, settle
+from sbf_dask.limits import fit_process_to_limits
+
+_to_the_end = ExitStack()
+
+
+def main() -> None:
+    guard_standard_streams()
+    try:
+        with failures_reported():
+            _to_the_end.enter_context(interruptible())
+            start_watchdog()
+            fit_process_to_limits()
+            # The tracker removes what `leave` does not stop for, and would say so.
+            filters = [os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker"]
+            os.environ["PYTHONWARNINGS"] = ",".join(filter(None, filters))
+
+            from sbf_dask.cli.main import main as run_command
+
+            run_command()
+            settle()
+    except SystemExit as leaving:
+        if leaving.code:
+            leave(int(leaving.code))
+    for number in (*SIGNALS, signal.SIGALRM):  # Python gives up its handlers as it exits
+        signal.signal(number, signal.SIG_IGN)
+
 
 if __name__ == "__main__":
     main()

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, as a KeyboardInterrupt that is raised where it can be handled.
+"""Ctrl-C, SIGTERM and SIGHUP, as a KeyboardInterrupt that is raised where it can be handled.
 
 Python's own handler raises anywhere. In a finalizer the exception is dropped and the job runs on;
 just after a lock is taken, the lock stays held and Dask's event loop stops on it. So a signal is
@@ -12,24 +12,53 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 _PATIENCE_SECONDS = 1.0  # longer than a turn of any of those loops
 
-_is_noted = False
-_holds = 0
+_is_noted = _is_settled = _is_last_step = False
+_holds = _depth = 0
 
 
 def check_interrupt() -> None:
     """Raise for a signal that has been noted. Only the main thread does."""
     global _is_noted
-    if _is_noted and not _holds and _on_main_thread():
+    if _is_noted and not (_holds or _is_settled) and on_main_thread():
         signal.setitimer(signal.ITIMER_REAL, 0)
         _is_noted = False
         raise KeyboardInterrupt
 
 
+def settle() -> None:
+    """The command's outcome is final. A signal that comes now is too late to change its status."""
+    global _is_settled
+    _is_settled = _is_settled or _depth > 0
+
+
+def is_settled() -> bool:
+    return _is_settled
+
+
+@contextmanager
+def last_step() -> Iterator[None]:
+    """The outputs that are put in place inside are a command's last, and `settle` it."""
+    global _is_last_step
+    _is_last_step = True
+    try:
+        yield
+    finally:
+        _is_last_step = False
+
+
+def note_outputs_placed() -> None:
+    if _is_last_step and on_main_thread():
+        settle()
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Take charge of Ctrl-C, SIGTERM and SIGHUP, unless they are ignored, as under nohup."""
+    """Take charge of the signals, unless they are ignored, as under nohup."""
+    global _depth
     usual_hook = sys.unraisablehook
 
     def note_again(dropped: Any) -> None:
@@ -39,30 +68,42 @@ def interruptible() -> Iterator[None]:
             usual_hook(dropped)
 
     with ExitStack() as stack:
+        _depth += 1
+        stack.callback(_leave)
         stack.callback(check_interrupt)
         stack.callback(setattr, sys, "unraisablehook", usual_hook)
         sys.unraisablehook = note_again
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in SIGNALS:
             stack.callback(signal.signal, number, usual := signal.getsignal(number))
             if usual != signal.SIG_IGN:
                 signal.signal(number, _note)
         yield
 
 
+def _leave() -> None:
+    global _depth, _is_noted, _is_settled
+    _depth -= 1
+    if not _depth:
+        if _is_noted:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        _is_noted = _is_settled = False
+
+
 @contextmanager
 def signals_held() -> Iterator[None]:
     """Put off an interrupt: a cluster that is half started or half closed leaks workers.
 
-    Threads and processes started inside keep Ctrl-C blocked for good. A terminal sends it to the
-    whole process group, and workers must wait to be closed instead of printing tracebacks.
+    Threads and processes started inside keep Ctrl-C and SIGHUP blocked for good. A terminal sends
+    these to the whole process group, and workers must wait to be closed instead of printing
+    tracebacks.
     """
     global _holds
-    if not _on_main_thread():
+    if not on_main_thread():
         yield
         return
     with interruptible():
         _holds += 1
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
         try:
             yield
         finally:
@@ -78,5 +119,5 @@ def _note(*_: object) -> None:
         signal.setitimer(signal.ITIMER_REAL, _PATIENCE_SECONDS, _PATIENCE_SECONDS)
 
 
-def _on_main_thread() -> bool:
+def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()

@@ -10,6 +10,7 @@ from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import Size, job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.errors import size_text
+from sbf_dask.interrupts import last_step
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.storage.atomic import check_outputs
 
@@ -34,7 +35,10 @@ def index(references: tuple[str, ...], output: str, memory: int | None, job: Job
         from sbf_dask.exact.building import build_index
 
         bars = session.bars.add("Reading", inputs), partial(session.bars.add_bytes, "Sorting")
-        built = build_index(session.engine(), inputs, output, memory or job.worker_memory, *bars)
+        with last_step():
+            built = build_index(
+                session.engine(), inputs, output, memory or job.worker_memory, *bars
+            )
     logger.info(
         f"%s: {built.bases:,} bases in {size_text(os.path.getsize(output))}; "
         f"records: {built.records:,}, blocks sorted: {built.blocks:,}",

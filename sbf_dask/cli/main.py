@@ -1,19 +1,15 @@
-"""The entry point: the commands, and one message and an exit status for each expected failure."""
+"""The commands, and their log. `__main__` first prepares the process for them."""
 
 import logging
-import os
 import sys
 from importlib import import_module
-from typing import NoReturn
 
 import click
 
 from sbf_dask import __version__
-from sbf_dask.cli.results import discard_standard_output
-from sbf_dask.errors import ResourceError, SbfError
+from sbf_dask.cli.ending import failures_reported
+from sbf_dask.cli.streams import discard_standard_output
 from sbf_dask.interrupts import interruptible
-
-INTERRUPTED = 130
 
 _COMMANDS = ("build", "query", "screen", "info", "merge", "index", "locate", "submit")
 
@@ -47,37 +43,15 @@ def commands() -> None:
     """A Super Bloom filter for genomic k-mers, on GPUs or CPUs, on one machine or many."""
 
 
-def _fail(message: object, status: int) -> NoReturn:
-    print(f"sbf-dask: {message}", file=sys.stderr)
-    sys.exit(status)
-
-
-def _plug_closed_streams() -> None:
-    """Or a file of ours would take their place. Input and output are made to fail when used."""
-    for name, mode in (("stdin", "w"), ("stdout", "r"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-
-
 def main() -> None:
-    _plug_closed_streams()
     logger = logging.getLogger("sbf_dask")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
-    try:
-        with interruptible():
+    with failures_reported(), interruptible():
+        try:
             commands.main(prog_name="sbf-dask", standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
-    except SbfError as error:
-        _fail(f"error: {error}", error.exit_status)
-    except MemoryError as error:
-        _fail(f"error: out of memory: {error}", ResourceError.exit_status)
-    except (click.Abort, KeyboardInterrupt):
-        _fail("interrupted", INTERRUPTED)
-    except RuntimeError as error:
-        if "cannot cache function" not in str(error):
-            raise
-        advice = "compiled code has nowhere to go; set NUMBA_CACHE_DIR to a folder you can write"
-        _fail(f"error: {advice}", ResourceError.exit_status)
+        except click.ClickException as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.Abort as error:
+            raise error.__cause__ or KeyboardInterrupt from None  # an EOFError is no interrupt

@@ -1,12 +1,12 @@
 """What commands print and write at their end."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
+from sbf_dask.cli.streams import discard_standard_output
 from sbf_dask.errors import ResourceError, writing
 from sbf_dask.storage.atomic import AtomicOutputs
 from sbf_dask.storage.compression import write_text
@@ -30,11 +30,6 @@ def printing() -> Iterator[None]:
     except ResourceError:
         discard_standard_output()
         raise
-
-
-def discard_standard_output() -> None:
-    """Or Python would fail again as it exits, with what is still buffered."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 @contextmanager
