@@ -1,26 +1,29 @@
 """A long insert's progress on disk: the filter so far, and beside it how far each input is read.
 
-Inserting twice changes nothing, so the filter may be ahead of the record of progress. It is written
-first, and so is never behind.
+Each place in the record is filed under the fingerprint of the filter that was stored with it, so it
+can never be taken for that of another. The record is replaced first and keeps the place before, so
+a kill between the two renames costs nothing.
 """
 
 import json
 import logging
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sbf_dask import __version__
 from sbf_dask.bloom.jobs import Inserted
 from sbf_dask.bloom.reports import InsertSummary
 from sbf_dask.engine.cursor import Position
 from sbf_dask.engine.run import Extent
-from sbf_dask.errors import UsageError, writing
+from sbf_dask.errors import InputError, UsageError, writing
 from sbf_dask.reads.inputs import FastxInput
-from sbf_dask.storage.atomic import AtomicOutputs, Target, remove_partial_files
+from sbf_dask.storage.atomic import AtomicOutputs, Target, reserved
+from sbf_dask.storage.container import digest
+from sbf_dask.storage.filter_file import FilterFile
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +31,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class InsertProgress:
     chunk_sizes: tuple[int, int]  # a resumed insert must cut where this one did
+    base: str | None = None  # a digest of what the filter held at first, if anything
     positions: dict[int, Position] = field(default_factory=dict)
     bases: int = 0
     kmers: int = 0
@@ -47,59 +51,89 @@ class InsertProgress:
         return InsertSummary(self.extent.records, self.bases, self.kmers)
 
 
+class _Stored(NamedTuple):
+    filter: FilterFile
+    progress: InsertProgress
+
+
 class Checkpoint:
     """Belongs to one job: these `inputs`, unchanged, with these `options`."""
 
     def __init__(self, path: Target, inputs: Sequence[FastxInput], options: dict[str, Any]) -> None:
         self.path = Path(path)
         self._record = Path(f"{os.fspath(path)}.json")
-        files = [[f.path, f.size, f.modified_ns] for source in inputs for f in source.files]
+        files = [file.identity() for source in inputs for file in source.files]
         # Another version may cut the inputs elsewhere.
-        self._job = {"version": __version__, "inputs": files, **options}
-        if (self.path.exists() or self._record.exists()) and not self._any_record():
+        self._job = digest({"version": __version__, "inputs": files, **options})
+        self._places: dict[str, Any] = {}  # that of the filter on disk, if it is ours
+        if (self.path.exists() or self._record.exists()) and not self._is_ours_to_replace():
             raise UsageError(f"{path}: it or {self._record.name} exists, and is not a checkpoint")
 
-    def _any_record(self) -> dict[str, Any] | None:
-        with suppress(OSError, ValueError, TypeError):
-            record = json.loads(self._record.read_text())
-            if {"job", "bits", "positions"} <= set(record):
-                return record
-        return None
+    def _is_ours_to_replace(self) -> bool:
+        """Even if a crash has left the record empty or cut short."""
+        with suppress(OSError), open(self._record, "rb") as file:
+            return b'{"job"'.startswith(file.read(6).rstrip(b"\0"))
+        return False
 
-    def _read(self) -> dict[str, Any] | None:
-        record = self._any_record()
-        return record if record and record["job"] == self._job and self.path.exists() else None
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs out, and remove the checkpoint once the work inside is done."""
+        with reserved(self.path, self._record):
+            yield
+            with writing(self.path):
+                self.path.unlink(missing_ok=True)
+                self._record.unlink(missing_ok=True)
+
+    def _read(self) -> _Stored | None:
+        with suppress(OSError, ValueError, LookupError, TypeError, InputError):
+            record = json.loads(self._record.read_bytes())
+            if record["job"] == self._job and record["checksum"] == digest(record["places"]):
+                stored = FilterFile.open(self.path)
+                name = stored.container.fingerprint
+                place = record["places"][name]
+                positions = {
+                    int(index): Position(chunks, Extent(*extent))
+                    for index, (chunks, extent) in place["positions"].items()
+                }
+                self._places = {name: place}
+                return _Stored(stored, InsertProgress(**{**place, "positions": positions}))
+        return None
 
     def bits(self) -> int | None:
         """The size of the stored filter, which saves the pass that estimates it."""
-        record = self._read()
-        return record["bits"] if record else None
+        stored = self._read()
+        return stored.filter.bits if stored else None
 
-    def progress(self, bits: int) -> InsertProgress | None:
-        """None if there is nothing to resume. Another job's checkpoint is then given up."""
-        record = self._read()
-        if record is None or record["bits"] != bits:
-            if self._record.exists():
-                logger.warning("%s: made with other inputs or options; starting anew", self.path)
-                self.remove()
+    def resume(
+        self, bits: int, base: str | None, unite: Callable[[FilterFile], None]
+    ) -> InsertProgress | None:
+        """Add the stored filter to one that holds `base`. None if the insert must start anew."""
+        stored = self._read()
+        if stored is None or stored.filter.bits != bits or stored.progress.base not in (None, base):
+            if self.path.exists():
+                logger.warning(
+                    "%s: damaged, or made with other inputs or options; starting anew", self.path
+                )
+            return None
+        try:
+            unite(stored.filter)
+        except InputError:  # what was read before the damage is checked, and belongs here
+            logger.warning("%s: damaged; starting anew", self.path)
             return None
         logger.info("resuming from %s", self.path)
-        positions = {int(i): Position(n, Extent(*at)) for i, (n, at) in record["positions"].items()}
-        return InsertProgress(record["chunk_sizes"], positions, record["bases"], record["kmers"])
+        stored.progress.base = base
+        return stored.progress
 
-    def store(self, progress: InsertProgress, bits: int, save: Callable[[Target], None]) -> None:
-        if not self._record.exists():  # a filter with no record would not be known as ours
-            self._note(InsertProgress(progress.chunk_sizes), bits)
-        save(self.path)
-        self._note(progress, bits)
-
-    def _note(self, progress: InsertProgress, bits: int) -> None:
-        record = {"job": self._job, "bits": bits, **vars(progress)}
-        with AtomicOutputs() as outputs, writing(self._record):
-            outputs.open(self._record).write(json.dumps(record).encode())
-
-    def remove(self) -> None:
-        with writing(self.path):
-            for path in (self.path, self._record):
-                path.unlink(missing_ok=True)
-                remove_partial_files(path)
+    def store(self, progress: InsertProgress, save: Callable[[Target], None]) -> None:
+        with AtomicOutputs() as outputs:
+            record = outputs.open(self._record)
+            save(unplaced := outputs.path(self.path))
+            name = FilterFile.open(unplaced).container.fingerprint
+            latest = json.loads(json.dumps({name: vars(progress)}))
+            places = self._places | latest
+            content = {"job": self._job, "checksum": digest(places), "places": places}
+            with writing(self._record):
+                record.write(json.dumps(content).encode())
+                record.flush()
+                os.fsync(record.fileno())
+        self._places = latest

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,7 @@ from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, FastxInput, Sources, fastx_inputs
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target, check_outputs
+from sbf_dask.storage.filter_file import FilterFile
 
 DEFAULT_CHECKPOINT_SECONDS = 600.0
 
@@ -89,19 +90,26 @@ class Insertion:
     def is_repeatable(self) -> bool:
         return all(source.access is not Access.ONCE for source in self.inputs)
 
+    def held(self) -> AbstractContextManager[None]:
+        """Around all that the checkpoint protects, from its first reading to the final save."""
+        return self.checkpoint.held() if self.checkpoint else nullcontext()
+
     def run(
         self,
         engine: Engine,
         bits: int,
         progress: Progress | None,
         save: Callable[[Target], None],
-        unite: Callable[[Target], None],
+        unite: Callable[[FilterFile], None],
+        base: str | None,
     ) -> InsertSummary:
-        """`save` and `unite` move the filter to and from the checkpoint."""
+        """`save` and `unite` move the filter to and from the checkpoint.
+
+        `base` is the fingerprint of what the filter holds already, if anything.
+        """
         cutting = engine.cutting(self.config.k, self.config.alphabet.symbol_width)
-        done = InsertProgress((cutting.chunk_bytes, cutting.stream_chunk_bytes))
-        if self.checkpoint and (resumed := self.checkpoint.progress(bits)):
-            unite(self.checkpoint.path)
+        done = InsertProgress((cutting.chunk_bytes, cutting.stream_chunk_bytes), base)
+        if self.checkpoint and (resumed := self.checkpoint.resume(bits, base, unite)):
             done = resumed
             cutting = Cutting(*done.chunk_sizes, cutting.k, cutting.symbol_width)
             if progress:
@@ -122,7 +130,7 @@ class Insertion:
                     barren.discard(index)
                 done.advance(index, result)
                 if self.checkpoint and time.monotonic() - saved_at >= self.checkpoint_seconds:
-                    self.checkpoint.store(done, bits, save)
+                    self.checkpoint.store(done, save)
                     saved_at = time.monotonic()
         for index in sorted(barren) if done.kmers else ():
             logger.warning("%s: it gave no k-mers to insert", self.inputs[index].name)

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_128
 
 from sbf_dask.backends.base import COUNTS, Array, Symbols
 from sbf_dask.bloom import arrays, batches
@@ -32,6 +33,7 @@ Value = TypeVar("Value")
 Step = Callable[[], object]
 
 _UNION_SHARDS = 1 << 20  # moved at a time between two filters
+_FINGERPRINT_SHARDS = 1 << 23
 
 
 class FilterOperations(ABC):
@@ -110,6 +112,20 @@ class FilterOperations(ABC):
     def _occupancy(self) -> Occupancy:
         return Occupancy(self.config, tuple(self._histogram().tolist()))
 
+    def _fingerprint(self) -> str:
+        """A value that changes with the content, but not with the placement.
+
+        It covers every bit, except in a large and well-filled filter, which is slow to fetch. There
+        it covers the first shards, and the number of shards with each count of bits.
+        """
+        histogram = self._histogram()
+        digest = xxh3_128(repr((self.config.to_dict(), histogram.tolist())).encode())
+        is_sampled = self._shards > _FINGERPRINT_SHARDS and histogram[0] < self._shards // 2
+        for start in range(0, 1 if is_sampled else self._shards, _UNION_SHARDS):
+            part = range(start, min(start + _UNION_SHARDS, self._shards))
+            digest.update(self._read_shards(part).data)
+        return digest.hexdigest()
+
     def insert_sequence(self, sequence: Any) -> Any:
         """Insert the k-mers of a str, bytes or uint8 array, and return how many there were."""
         source = SequenceInput(self._letters(sequence), self.config)
@@ -182,18 +198,17 @@ class FilterOperations(ABC):
         """
         options = (exclude, mask_low_complexity, checkpoint, checkpoint_seconds)
         insertion = Insertion.of(self.config, sources, *options)
-        summary = self._insert(insertion, progress)
-        if insertion.checkpoint:
-            insertion.checkpoint.remove()
-        return summary
+        with insertion.held():
+            return self._insert(insertion, progress)
 
     def _insert(self, insertion: Insertion, progress: Progress | None) -> InsertSummary:
-        def unite(path: Target) -> None:
-            self._unite_file(self._compatible_file(path))
+        base = self._fingerprint() if insertion.checkpoint and self.load_factor else None
 
         def step(insertion: Insertion, progress: Progress | None) -> InsertSummary:
             engine = self._engine(changes=True)
-            return insertion.run(engine, self.filter_bits, progress, self._write, unite)
+            return insertion.run(
+                engine, self.filter_bits, progress, self._write, self._unite_file, base
+            )
 
         if not insertion.is_repeatable:
             return self._change(partial(step, insertion, progress), replay=None, retry=False)

@@ -14,8 +14,9 @@ from sbf_dask.cli.results import percent
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.config import Config
 from sbf_dask.errors import UsageError, size_text
+from sbf_dask.interrupts import last_step
 from sbf_dask.reads.inputs import Access, fastx_inputs
-from sbf_dask.storage.atomic import check_outputs
+from sbf_dask.storage.atomic import check_outputs, reserved
 from sbf_dask.storage.filter_file import FilterFile
 
 logger = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def build(
     options = (exclude or None, mask_low_complexity, checkpoint, checkpoint_seconds)
     insertion = Insertion.of(config, inputs, *options, sizing=[size, bits_per_kmer])
 
-    with job.session() as session:
+    with reserved(output), insertion.held(), job.session() as session:
         engine = session.engine()
         engine.check_folder(output)
         create = partial(session.create, config)
@@ -84,10 +85,8 @@ def build(
         built, summary = build_filter(
             insertion, size and 8 * size, bits_per_kmer, engine, create, bars
         )
-        with built:
+        with built, last_step():
             built.save(output)
-    if insertion.checkpoint:
-        insertion.checkpoint.remove()
     stored = FilterFile.open(output)
     logger.info(
         f"%s: {summary.kmers:,} k-mers from {summary.bases:,} letters in "

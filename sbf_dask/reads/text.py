@@ -47,6 +47,11 @@ class StoredFile:
                     status = os.fstat(file.fileno())
         return cls(os.fspath(path), os.path.realpath(path), status.st_size, status.st_mtime_ns)
 
+    def identity(self) -> list[str | int]:
+        """For a later run to know it by. Unlike the modification time, ctime cannot be put back."""
+        with self.open() as file:
+            return [self.path, self.size, self.modified_ns, os.fstat(file.fileno()).st_ctime_ns]
+
     def open(self) -> io.FileIO:
         with reading(self.name):
             file = io.FileIO(self.path)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import xxhash
-
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.engine.base import Engine
 from sbf_dask.errors import UsageError
@@ -12,8 +10,6 @@ from sbf_dask.screening.names import check_name
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
 
 Filters = FilterOperations | Sequence[FilterOperations] | Mapping[str, FilterOperations]
-
-_FINGERPRINT_SHARDS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -43,16 +39,6 @@ class NamedFilters:
         return ScreenSummary(tuple(map(FilterCounts, self.names)), paired)
 
     def fingerprints(self) -> dict[str, str]:
-        """By name, a value that changes with a filter's content, but not with its placement.
-
-        It covers a small filter bit for bit. Of a large one, which would take long to fetch, it
-        covers the first shards and the number of shards with each count of bits.
-        """
-        fingerprints = {}
-        for name, each in zip(self.names, self.filters, strict=True):
-            digest = xxhash.xxh3_128(
-                repr((each.config.to_dict(), each._histogram().tolist())).encode()
-            )
-            digest.update(each._read_shards(range(min(each.num_shards, _FINGERPRINT_SHARDS))).data)
-            fingerprints[name] = digest.hexdigest()
-        return fingerprints
+        return {
+            name: each._fingerprint() for name, each in zip(self.names, self.filters, strict=True)
+        }

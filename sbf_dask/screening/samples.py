@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from sbf_dask import __version__
 from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.engine.base import Progress
-from sbf_dask.errors import SbfError, UsageError, writing
+from sbf_dask.errors import InputError, SbfError, UsageError, writing
 from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.screening.discovery import find_samples
@@ -24,13 +24,7 @@ from sbf_dask.screening.sheet import Sample, read_sheet
 from sbf_dask.screening.single import SampleReads
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary, json_text
 from sbf_dask.screening.summary_files import SummaryFiles
-from sbf_dask.storage.atomic import (
-    AtomicOutputs,
-    Target,
-    check_outputs,
-    check_path,
-    remove_partial_files,
-)
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path, reserved
 from sbf_dask.storage.compression import write_text
 
 logger = logging.getLogger(__name__)
@@ -78,13 +72,15 @@ class _Task:
     settings: dict[str, Any]
 
     def earlier_summary(self) -> ScreenSummary | None:
-        """None unless a run with the same settings finished, and its outputs are still there."""
+        """None unless a run with the same settings finished, and its outputs are untouched."""
         if any(source.file is None for source in self.reads.sources):
             return None
         try:
             saved = json.loads(self.receipt.read_bytes())
             sizes = {target.name: target.stat().st_size for target in self.targets}
-            if (saved["settings"], saved["outputs"]) == (self.settings, sizes):
+            last = self.receipt.stat().st_mtime_ns
+            is_rewritten = any(target.stat().st_mtime_ns > last for target in self.targets)
+            if (saved["settings"], saved["outputs"]) == (self.settings, sizes) and not is_rewritten:
                 return ScreenSummary.from_dict(saved)
         except (OSError, ValueError, LookupError, TypeError):
             pass
@@ -149,9 +145,17 @@ class SheetRequest:
         targets = [*self.summary_files.targets, *map(self._receipt, self.samples)]
         reads = [target for sample in self.samples for target in self._targets(sample)]
         files = [file for sample in self.samples for file in sample.reads + sample.mates]
-        check_outputs([*targets, *reads], [self.sheet, *files, *other_inputs], reads=set(reads))
+        with self._folder_reserved():
+            check_outputs([*targets, *reads], [self.sheet, *files, *other_inputs], reads=set(reads))
 
     def run(self, filters: Filters, progress: Progress | None) -> SheetSummary:
+        with self._folder_reserved():
+            return self._run(filters, progress)
+
+    def _folder_reserved(self) -> AbstractContextManager[None]:
+        return reserved(self.outdir / "summary.json")
+
+    def _run(self, filters: Filters, progress: Progress | None) -> SheetSummary:
         named = NamedFilters.of(filters)
         shared = {
             "version": __version__,
@@ -166,14 +170,16 @@ class SheetRequest:
             if isinstance(reads, SbfError):
                 done[sample.name] = _failed(sample.name, reads)
                 continue
-            task = self._task(sample, reads, shared)
+            try:
+                task = self._task(sample, reads, shared)
+            except InputError as error:
+                done[sample.name] = _failed(sample.name, error)
+                continue
             if earlier := task.earlier_summary():
                 done[sample.name] = SampleResult(sample.name, earlier, skipped=True)
                 if progress:
                     progress(sum(file.size for file in task.reads.as_input().files))
             else:
-                for target in (*task.targets, task.receipt):
-                    remove_partial_files(target)
                 tasks.append(task)
         done |= {result.name: result for result in self._screen(named, tasks, progress)}
 
@@ -217,7 +223,7 @@ class SheetRequest:
 
     def _task(self, sample: Sample, reads: SampleReads, shared: dict[str, Any]) -> _Task:
         lanes = [[file for each in lane for file in each.files] for lane in reads.lanes]
-        inputs = [[[file.path, file.size, file.modified_ns] for file in lane] for lane in lanes]
+        inputs = [[file.identity() for file in lane] for lane in lanes]
         settings = {**shared, "inputs": inputs}
         return _Task(sample.name, reads, self._targets(sample), self._receipt(sample), settings)
 

@@ -1,19 +1,20 @@
 """Outputs that appear whole, all together, or not at all."""
 
-import glob
 import os
 import re
-import secrets
 import shutil
 import sys
-import zlib
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from types import TracebackType
 from typing import BinaryIO, Self
 
 from sbf_dask.errors import UsageError, writing
-from sbf_dask.interrupts import check_interrupt
+from sbf_dask.interrupts import check_interrupt, note_outputs_placed
+from sbf_dask.leftovers import in_one_step, removed_at_any_end
+from sbf_dask.storage.locks import locked, partial_name, remove_file
 
 Target = str | os.PathLike[str]
 
@@ -22,6 +23,8 @@ _DESCRIPTORS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _COMPRESSED = r"(\.(gz|zst|bz2|xz))?$"
 _SEQUENCE_NAME = re.compile(rf"\.(fa|fasta|fna|faa|fas|fq|fastq){_COMPRESSED}", re.IGNORECASE)
 _OTHER_FORMAT = re.compile(rf"\.(bam|sam|cram|bgz|zip|csv|xlsx){_COMPRESSED}", re.IGNORECASE)
+
+_partials: set[str] = set()  # the hidden names in use
 
 
 def check_path(path: object) -> None:
@@ -51,8 +54,9 @@ def check_outputs(
 ) -> None:
     """Refuse, before any work, outputs that cannot be written, coincide or name an input.
 
-    With `regular`, none may be a stream. Only the outputs of `reads` may be named as sequences:
-    any other such name is an input that has slipped into an output's place.
+    One that another run is writing is refused too. With `regular`, none may be a stream. Only the
+    outputs of `reads` may be named as sequences: any other such name is an input that has slipped
+    into an output's place.
     """
 
     def identity(path: Target) -> object:
@@ -82,37 +86,48 @@ def check_outputs(
                 trial.discard()
 
 
-def _aside_prefix(final: str) -> str:
-    """Short enough for any file system. The checksum tells names with one beginning apart."""
-    folder, name = os.path.split(final)
-    return os.path.join(folder, f".{name[:48]}.{zlib.crc32(os.fsencode(name)):08x}")
-
-
-def remove_partial_files(target: Target) -> None:
-    """Remove what a killed process had written of `target`."""
-    for path in glob.glob(glob.escape(_aside_prefix(os.path.realpath(target))) + "*.partial"):
-        with suppress(OSError):
-            os.unlink(path)
+@contextmanager
+def reserved(*targets: Target | None) -> Iterator[None]:
+    """Keep other runs from outputs that this thread will write only later."""
+    with ExitStack() as stack:
+        for target in targets:
+            if target is not None and not is_stream(target):
+                stack.enter_context(locked(target, threading.get_ident()))
+        yield
 
 
 class AtomicOutputs:
-    """Each output is written under a hidden name beside its target, and renamed on success."""
+    """Each output is locked, written under a hidden name beside its target, and renamed at last."""
 
     def __init__(self) -> None:
+        self._thread = threading.get_ident()
         self._files: list[tuple[Target, BinaryIO]] = []
         self._renames: list[tuple[str, str]] = []
+        self._held = ExitStack()
 
     def path(self, target: Target) -> str:
-        """An empty file that will become `target`, for writers that need a name."""
+        """An empty file that will become `target`, for writers that need a name.
+
+        Given such a name in turn, it returns it: that file is already hidden and locked.
+        """
+        if target in _partials:
+            return os.fspath(target)
         if is_stream(target) or os.path.isdir(target) or os.fspath(target).endswith("/"):
             raise UsageError(f"{target}: this output must be a regular file")
         final = os.path.realpath(target)
-        aside = f"{_aside_prefix(final)}{secrets.token_hex(4)}.partial"
+        self._held.enter_context(locked(target, self._thread))
+        aside = self._hidden_name(final)
         self._renames.append((aside, final))
-        with writing(target), open(aside, "xb"):
+        with in_one_step(), writing(target), open(aside, "xb"):
             if os.path.exists(final):
                 shutil.copymode(final, aside)  # reads that were private stay so
         return aside
+
+    def _hidden_name(self, final: str) -> str:
+        _partials.add(name := partial_name(final))
+        self._held.callback(_partials.discard, name)
+        self._held.enter_context(removed_at_any_end(partial(remove_file, name)))
+        return name
 
     def open(self, target: Target) -> BinaryIO:
         """A file that this object closes. Wrap writes in `errors.writing(target)`."""
@@ -128,13 +143,28 @@ class AtomicOutputs:
         return file
 
     def discard(self) -> None:
-        for _, file in self._files:
-            with suppress(OSError):
-                file.close()
-        for aside, _ in self._renames:
-            with suppress(OSError):
-                os.unlink(aside)
-        self._files, self._renames = [], []
+        with self._held:
+            files, self._files, self._renames = self._files, [], []
+            for _, file in files:
+                with suppress(OSError):
+                    file.close()
+
+    def _put_in_place(self) -> None:
+        """If one rename fails or is interrupted, those before it are undone."""
+        undo = ExitStack()
+        olds = [self._hidden_name(final) for _, final in self._renames]
+        with in_one_step(), removed_at_any_end(undo.close):
+            for (aside, final), old in zip(self._renames, olds, strict=True):
+                if not os.path.exists(final):
+                    undo.callback(remove_file, final)
+                else:
+                    with suppress(OSError):  # not every file system has hard links
+                        os.link(final, old)
+                        undo.callback(_put_back, old, final)
+                with writing(final):
+                    os.replace(aside, final)
+            undo.pop_all()
+            note_outputs_placed()
 
     def __enter__(self) -> Self:
         return self
@@ -144,12 +174,16 @@ class AtomicOutputs:
     ) -> None:
         try:
             if error is None:
-                check_interrupt()  # Ctrl-C also ends a pipe's writer, which looks like its end
                 for target, file in self._files:
                     with writing(target):
                         file.close()
-                for aside, final in self._renames:
-                    with writing(final):
-                        os.replace(aside, final)
+                check_interrupt()  # Ctrl-C also ends a pipe's writer, which looks like its end
+                if self._renames:
+                    self._put_in_place()
         finally:
             self.discard()
+
+
+def _put_back(old: str, final: str) -> None:
+    with suppress(OSError):
+        os.replace(old, final)

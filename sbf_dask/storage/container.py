@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from sbf_dask.errors import InputError, ResourceError, size_text, writing
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
@@ -39,6 +39,10 @@ class Kind(NamedTuple):
 
 def _encode(fields: dict[str, Any]) -> bytes:
     return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
+
+
+def digest(fields: dict[str, Any]) -> str:
+    return xxh3_128_hexdigest(_encode(fields))
 
 
 def _sealed(data: bytes) -> bytes:
@@ -158,6 +162,11 @@ class Container:
         checksums = np.frombuffer(tail, "<u8", _block_count(size))
         footer = json.loads(tail[checksums.nbytes :])
         return cls(file, version, header, footer, offset, size, checksums)
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for the header and the payload, since every block is checked as it is read."""
+        return digest({"header": self.header, "blocks": self.checksums.tolist()})
 
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
         """Fill a uint8 array from the payload, checking every block that it touches."""

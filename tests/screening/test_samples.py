@@ -1,10 +1,11 @@
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
 from sbf_dask import Call, UsageError, screen_samples
-from sbf_dask.storage.atomic import AtomicOutputs
 from tests.oracle import fasta, fastq
 from tests.screening.world import (
     GENOMES,
@@ -155,7 +156,9 @@ def test_an_interrupted_run_keeps_whole_samples_only_and_resumes(host, tmp_path)
 
 def test_a_rerun_removes_what_a_killed_run_had_written(host, sheet, tmp_path):
     (tmp_path / "out").mkdir()
-    left_behind = AtomicOutputs().path(tmp_path / "out/lanes.matched_1.fastq.gz")
+    killed = "import os; from sbf_dask.storage.atomic import AtomicOutputs as A; held = A(); "
+    killed += "print(held.path('out/lanes.matched_1.fastq.gz'), end='', flush=True); os._exit(0)"
+    left_behind = subprocess.check_output([sys.executable, "-c", killed], cwd=tmp_path)
     assert os.path.exists(left_behind)
     screen_samples(host, sheet, tmp_path / "out")
     assert not os.path.exists(left_behind)
