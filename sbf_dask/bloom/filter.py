@@ -13,6 +13,7 @@ from sbf_dask.backends.base import Array
 from sbf_dask.bloom.arrays import is_on_device
 from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput, insert_batch
 from sbf_dask.bloom.building import build
+from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
@@ -24,6 +25,7 @@ from sbf_dask.reads.inputs import Sources
 from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile, write_filter
+from sbf_dask.storage.provenance import UNRECORDED, Provenance
 from sbf_dask.table import Table
 
 if TYPE_CHECKING:
@@ -83,6 +85,7 @@ class Filter(FilterOperations):
         stored = FilterFile.open(path)
         loaded = cls(stored.config, stored.bits, backend, **options)
         loaded._table.load(stored.container)
+        loaded._history = History(stored.provenance)
         return loaded
 
     @classmethod
@@ -116,6 +119,7 @@ class Filter(FilterOperations):
 
     def clear(self) -> None:
         self._settled().clear()
+        self._history = History()
 
     def device_view(self) -> DeviceView:
         if self.backend != "gpu":
@@ -208,9 +212,9 @@ class Filter(FilterOperations):
     def _histogram(self) -> np.ndarray:
         return self._settled().histogram(range(self._shards))
 
-    def _write(self, path: Target) -> None:
+    def _write(self, path: Target, provenance: Provenance = UNRECORDED) -> None:
         table = self._settled()
-        write_filter(path, *self._shape, lambda draft: [table.save(table.own, draft)])
+        write_filter(path, *self._shape, lambda draft: [table.save(table.own, draft)], provenance)
 
     def _unite_file(self, stored: FilterFile) -> None:
         step_bytes = SLOTS * self._staging.chunk_bytes(self.backend)

@@ -14,6 +14,7 @@ from sbf_dask.bloom import batches
 from sbf_dask.bloom.batches import RecordsInput, SequenceInput
 from sbf_dask.bloom.building import build
 from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
@@ -32,6 +33,7 @@ from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.container import Draft
 from sbf_dask.storage.filter_file import FilterFile, Written, write_filter
+from sbf_dask.storage.provenance import UNRECORDED, Provenance
 from sbf_dask.table import Table
 
 _JOURNAL_BYTES = 64 << 20  # of sequences from memory, kept to restore a lost range
@@ -103,6 +105,7 @@ class DistributedFilter(FilterOperations):
             loaded.close()
             raise
         loaded._rebase(stored)
+        loaded._history = History(stored.provenance)
         return loaded
 
     @classmethod
@@ -144,11 +147,12 @@ class DistributedFilter(FilterOperations):
         with self._residence.lock:
             self._residence.journal, self._journal_bytes = [], 0
             self._residence.recovering(lambda: self._residence.each(Table.clear))
+            self._history = History()
 
-    def _save(self, path: Target) -> None:
+    def _save(self, path: Target, provenance: Provenance = UNRECORDED) -> None:
         """Each worker writes its own range. From now on, a lost range is restored from `path`."""
         with self._residence.lock:
-            self._residence.recovering(partial(self._write, path))
+            self._residence.recovering(partial(self._write, path, provenance))
             self._rebase(FilterFile.open(path))
 
     def lazy_report(self, sources: Sources, *, call: Call = Call()) -> Any:
@@ -238,8 +242,8 @@ class DistributedFilter(FilterOperations):
         """What the workers have exchanged for this filter."""
         return Traffic(*np.sum(self._residence.each(attrgetter("traffic")), axis=0).tolist())
 
-    def _write(self, path: Target) -> None:
-        write_filter(path, *self._shape, partial(self._residence.each, _save_duty))
+    def _write(self, path: Target, provenance: Provenance = UNRECORDED) -> None:
+        write_filter(path, *self._shape, partial(self._residence.each, _save_duty), provenance)
 
     def _unite_file(self, stored: FilterFile) -> None:
         step_bytes = SLOTS * self._residence.layout.staging.chunk_bytes(self.backend)
