@@ -22,6 +22,7 @@ def build(
 ) -> tuple[AnyFilter, InsertSummary]:
     """Without `bits`, a first pass on `sizer` counts k-mers. `progress` is asked for each pass."""
     config = insertion.config
+    insertion.checksums.start()
     if bits is None and insertion.checkpoint:
         bits = insertion.checkpoint.bits()
     if bits is None:

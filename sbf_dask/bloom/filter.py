@@ -124,6 +124,7 @@ class Filter(FilterOperations):
     def device_view(self) -> DeviceView:
         if self.backend != "gpu":
             raise UsageError("only a filter on the gpu back end has a device view")
+        self._history.has_unlisted = True  # the kernel may insert
         defines = (f"-D{name}={value}" for name, value in self.config.kernel_defines().items())
         fields = np.dtype([("words", np.uint64), ("shards", np.uint64)])
         argument = np.array((self._table.shards.words.data.ptr, self._shards), fields)
@@ -133,7 +134,7 @@ class Filter(FilterOperations):
         """Insert the sequence's k-mers, and count them: an int, or a 0-d array on the GPU."""
         if not is_on_device(sequence):
             return super().insert_sequence(sequence)
-        with self._device(stream) as device:
+        with self._device(stream, inserts=True) as device:
             return device.insert(sequence)
 
     def contains_sequence(self, sequence: Any, out: Any = None, *, stream: Any = None) -> Array:
@@ -145,7 +146,7 @@ class Filter(FilterOperations):
     def insert_packed(self, words: Any, symbols: int, *, stream: Any = None) -> Any:
         if not is_on_device(words):
             return super().insert_packed(words, symbols)
-        with self._device(stream) as device:
+        with self._device(stream, inserts=True) as device:
             return device.insert(words, symbols)
 
     def contains_packed(
@@ -159,7 +160,7 @@ class Filter(FilterOperations):
     def insert_records(self, data: Any, ranges: Any = None, *, stream: Any = None) -> Any:
         if not is_on_device(data):
             return super().insert_records(data, ranges)
-        with self._device(stream) as device:
+        with self._device(stream, inserts=True) as device:
             return device.insert_records(data, ranges)
 
     def query_records(self, data: Any, ranges: Any = None, *, stream: Any = None) -> RecordCounts:
@@ -176,11 +177,14 @@ class Filter(FilterOperations):
         with self._device(stream) as device:
             return device.contains_records(data, ranges)
 
-    def _device(self, stream: Any) -> AbstractContextManager["DeviceOperations"]:
+    def _device(
+        self, stream: Any, inserts: bool = False
+    ) -> AbstractContextManager["DeviceOperations"]:
         if self.backend != "gpu":
             raise UsageError("the input is on a GPU, and this filter is on the cpu back end")
         from sbf_dask.bloom.device import DeviceOperations
 
+        self._history.has_unlisted |= inserts
         return DeviceOperations(self._table, self._table.backend).on_stream(stream)  # type: ignore[arg-type]
 
     @property

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
@@ -90,7 +90,28 @@ def _wait(event: threading.Event) -> None:
 class History:
     settled: Provenance = field(default_factory=Provenance)
     inserts: list[SourceChecksums] = field(default_factory=list)
-    has_unlisted: bool = False  # k-mers that came from no file
+    has_unlisted: bool = False  # k-mers from memory, or from a step that failed midway
+
+    @contextmanager
+    def inserting(self, checksums: SourceChecksums) -> Iterator[None]:
+        checksums.start()
+        try:
+            yield
+            checksums.wait_until_opened()
+        except BaseException:
+            checksums.cancel()
+            self.has_unlisted = True
+            raise
+        self.inserts.append(checksums)
+
+    @contextmanager
+    def uniting(self, other: Provenance) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.has_unlisted = True
+            raise
+        self.settled |= other
 
     def provenance(self) -> Provenance:
         whole = reduce(or_, (each.provenance() for each in self.inserts), self.settled)

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from sbf_dask.backends import select_backend
 from sbf_dask.bloom.checkpoint import Checkpoint, InsertProgress
+from sbf_dask.bloom.history import SourceChecksums
 from sbf_dask.bloom.jobs import Insert, ListKmers, sorted_distinct
 from sbf_dask.bloom.reports import InsertSummary, protein_message
 from sbf_dask.bloom.sizing import no_kmers_error
@@ -57,6 +58,7 @@ class Insertion:
     job: Insert
     checkpoint: Checkpoint | None
     checkpoint_seconds: float
+    checksums: SourceChecksums
 
     @classmethod
     def of(
@@ -74,7 +76,8 @@ class Insertion:
         if not isinstance(checkpoint_seconds, int | float) or not checkpoint_seconds >= 0:
             raise UsageError(f"checkpoint_seconds is {checkpoint_seconds!r}; use a number from 0")
         inputs = fastx_inputs(sources)
-        excluded = np.empty(0, np.uint64) if exclude is None else distinct_kmers(exclude, config)
+        spared = [] if exclude is None else fastx_inputs(exclude)
+        excluded = distinct_kmers(spared, config) if spared else np.empty(0, np.uint64)
         job, kept = Insert(excluded, bool(mask_low_complexity)), None
         if checkpoint is not None:
             if any(source.access is Access.ONCE for source in inputs):
@@ -84,7 +87,8 @@ class Insertion:
             kept = Checkpoint(
                 checkpoint, inputs, {**config.to_dict(), "mask": mask, "sizing": sizing}
             )
-        return cls(config, inputs, job, kept, checkpoint_seconds)
+        checksums = SourceChecksums(inputs, spared, job.mask_low_complexity)
+        return cls(config, inputs, job, kept, checkpoint_seconds, checksums)
 
     @property
     def is_repeatable(self) -> bool:

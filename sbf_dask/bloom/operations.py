@@ -15,6 +15,7 @@ from sbf_dask.backends.base import COUNTS, Array, Symbols
 from sbf_dask.bloom import arrays, batches
 from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput
 from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
 from sbf_dask.bloom.querying import FastxQuery
 from sbf_dask.bloom.reports import InsertSummary, QuerySummary, RecordHits
@@ -28,6 +29,7 @@ from sbf_dask.reads.inputs import Input, Sources, fastx_inputs
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path
 from sbf_dask.storage.filter_file import FilterFile
+from sbf_dask.storage.provenance import UNRECORDED, Provenance
 
 Value = TypeVar("Value")
 Step = Callable[[], object]
@@ -42,6 +44,7 @@ class FilterOperations(ABC):
         self._config = config
         self._shards = shards_for(bits)
         self._staging = staging
+        self._history = History()
 
     @abstractmethod
     def _engine(self, *others: Self, changes: bool = False) -> Engine:
@@ -59,7 +62,7 @@ class FilterOperations(ABC):
     def _histogram(self) -> np.ndarray: ...
 
     @abstractmethod
-    def _write(self, path: Target) -> None: ...
+    def _write(self, path: Target, provenance: Provenance = UNRECORDED) -> None: ...
 
     @abstractmethod
     def _unite_file(self, stored: FilterFile) -> None: ...
@@ -109,6 +112,22 @@ class FilterOperations(ABC):
         """The chance that a random k-mer hits, estimated from each shard's bit count."""
         return self._occupancy().false_positive_rate
 
+    @property
+    def note(self) -> str | None:
+        """Any text, which is stored with the filter."""
+        return self._history.settled.note
+
+    @note.setter
+    def note(self, text: str | None) -> None:
+        if not isinstance(text, str | None):
+            raise UsageError(f"note is a {type(text).__name__}; use a str or None")
+        self._history.settled = replace(self._history.settled, note=text or None)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The note, and the files that the k-mers came from, as `info --json` gives them."""
+        return self._history.provenance().to_dict()
+
     def _occupancy(self) -> Occupancy:
         return Occupancy(self.config, tuple(self._histogram().tolist()))
 
@@ -129,7 +148,7 @@ class FilterOperations(ABC):
     def insert_sequence(self, sequence: Any) -> Any:
         """Insert the k-mers of a str, bytes or uint8 array, and return how many there were."""
         source = SequenceInput(self._letters(sequence), self.config)
-        return self._insert_memory(source)
+        return self._insert_unlisted(source)
 
     def contains_sequence(self, sequence: Any, out: Any = None) -> Array:
         """One bool per window; a window with an invalid symbol is a miss."""
@@ -138,14 +157,18 @@ class FilterOperations(ABC):
     def insert_packed(self, words: Any, symbols: int) -> Any:
         """As `insert_sequence`, for the first `symbols` in words from `pack`."""
         source = SequenceInput(self._words(words, symbols), self.config)
-        return self._insert_memory(source)
+        return self._insert_unlisted(source)
 
     def contains_packed(self, words: Any, symbols: int, out: Any = None) -> Array:
         return self._flags(self._words(words, symbols), out)
 
     def insert_records(self, data: Any, ranges: Any = None) -> Any:
         """Insert a buffer's `ranges`, rows of start and stop; or an array or list of strings."""
-        return self._insert_memory(self._records(data, ranges))
+        return self._insert_unlisted(self._records(data, ranges))
+
+    def _insert_unlisted(self, source: SequenceInput | RecordsInput) -> int:
+        self._history.has_unlisted = True
+        return self._insert_memory(source)
 
     def query_records(self, data: Any, ranges: Any = None) -> RecordCounts:
         tables = self._answers(batches.count_batch, self._records(data, ranges))
@@ -210,10 +233,11 @@ class FilterOperations(ABC):
                 engine, self.filter_bits, progress, self._write, self._unite_file, base
             )
 
-        if not insertion.is_repeatable:
-            return self._change(partial(step, insertion, progress), replay=None, retry=False)
-        replay = partial(step, replace(insertion, checkpoint=None), None)
-        return self._change(partial(step, insertion, progress), replay)
+        with self._history.inserting(insertion.checksums):
+            if not insertion.is_repeatable:
+                return self._change(partial(step, insertion, progress), replay=None, retry=False)
+            replay = partial(step, replace(insertion, checkpoint=None), None)
+            return self._change(partial(step, insertion, progress), replay)
 
     def query_fastx(
         self,
@@ -270,11 +294,14 @@ class FilterOperations(ABC):
     def merge(self, other: "FilterOperations | Target") -> None:
         """Add the k-mers of a filter, or of a filter file, with the same config and size."""
         if isinstance(other, str | os.PathLike):
-            step = partial(self._unite_file, self._compatible_file(other))
-            self._change(step, replay=step)
+            stored = self._compatible_file(other)
+            with self._history.uniting(stored.provenance):
+                step = partial(self._unite_file, stored)
+                self._change(step, replay=step)
         elif isinstance(other, FilterOperations):
             check_compatible("the other filter", other.config, other.num_shards, *self._shape)
-            self._unite_filter(other)
+            with self._history.uniting(other._history.provenance()):
+                self._unite_filter(other)
         else:
             raise UsageError(f"other is a {type(other).__name__}; use a filter or a path")
 
@@ -299,10 +326,10 @@ class FilterOperations(ABC):
         """Write the filter. An existing file is replaced only once the new one is complete."""
         check_path(path)
         check_outputs([path], regular=True)
-        self._save(path)
+        self._save(path, self._history.provenance())
 
-    def _save(self, path: Target) -> None:
-        self._write(path)
+    def _save(self, path: Target, provenance: Provenance) -> None:
+        self._write(path, provenance)
 
 
 def check_compatible(

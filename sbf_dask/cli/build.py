@@ -2,34 +2,47 @@
 
 import logging
 from functools import partial
+from typing import Any
 
 import click
 
 from sbf_dask.alphabet import NAMED
 from sbf_dask.bloom.building import build as build_filter
 from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
+from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER, check_sizing
+from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import Size, job_options
 from sbf_dask.cli.results import percent
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.config import Config
+from sbf_dask.config import Config, shards_for
 from sbf_dask.errors import UsageError, size_text
 from sbf_dask.interrupts import last_step
 from sbf_dask.reads.inputs import Access, fastx_inputs
 from sbf_dask.storage.atomic import check_outputs, reserved
 from sbf_dask.storage.filter_file import FilterFile
 
+_FLAGS = {"k": "-k", "s": "-s", "m": "-m", "hashes": "--hashes", "alphabet": "--alphabet"}
+_FLAGS["canonical"] = "--forward-only"
+
 logger = logging.getLogger(__name__)
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Size": "--size --bits-per-kmer",
+        "Parameters": "-k -s -m --hashes --alphabet --forward-only",
+        "Long builds": "--checkpoint-seconds",
+    },
+)
 @click.argument("references", metavar="REF...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", required=True, help="The filter to write.")
 @click.option("-k", type=int, help="K-mer length. Default: 31 for DNA.")
 @click.option("-s", type=int, help="S-mer length. Default: 28, or in proportion to k.")
 @click.option("-m", type=int, help="Minimizer length. Default: 21, or in proportion to k.")
-@click.option("--hashes", type=int, default=4, help="Bits per s-mer: 4 (default), 8, 12 or 16.")
-@click.option("--alphabet", type=click.Choice([*NAMED]), default="dna", help="Default: dna.")
+@click.option("--hashes", type=int, help="Bits per s-mer: 4 (default), 8, 12 or 16.")
+@click.option("--alphabet", type=click.Choice([*NAMED]), help="Default: dna.")
 @click.option("--forward-only", is_flag=True, help="Do not match the other strand of DNA.")
 @click.option("--size", type=Size(), help="The filter's size, such as 128MiB or 12GB.")
 @click.option(
@@ -39,6 +52,10 @@ logger = logging.getLogger(__name__)
 )
 @click.option("--exclude", metavar="FASTA", multiple=True, help="Leave out this file's k-mers.")
 @click.option("--mask-low-complexity", is_flag=True, help="Leave out poly-A and the like.")
+@click.option(
+    "--add-to", metavar="FILTER", help="Start from this filter, with its parameters and size."
+)
+@click.option("--note", metavar="TEXT", help="Store a note, which info and summaries show.")
 @click.option(
     "--checkpoint-seconds",
     type=click.FloatRange(0),
@@ -53,38 +70,54 @@ def build(
     k: int | None,
     s: int | None,
     m: int | None,
-    hashes: int,
-    alphabet: str,
+    hashes: int | None,
+    alphabet: str | None,
     forward_only: bool,
     size: int | None,
     bits_per_kmer: float | None,
     exclude: tuple[str, ...],
     mask_low_complexity: bool,
+    add_to: str | None,
+    note: str | None,
     checkpoint_seconds: float,
     job: JobOptions,
 ) -> None:
-    """Build a filter of the k-mers in FASTA or FASTQ files."""
-    config = Config(k, s, m, hashes, alphabet, False if forward_only else None)
+    """Build a filter of the k-mers in FASTA or FASTQ files, or in folders of them."""
+    chosen: dict[str, Any] = {"k": k, "s": s, "m": m, "hashes": hashes, "alphabet": alphabet}
+    chosen["canonical"] = False if forward_only else None
+    chosen = {name: value for name, value in chosen.items() if value is not None}
     if size is not None and bits_per_kmer is not None:
         raise UsageError("give --size or --bits-per-kmer, not both")
+    old = None if add_to is None else FilterFile.open(add_to)
+    if old:
+        _check_addition(old, chosen, size, bits_per_kmer)
+        _warn_of_options_not_repeated(old, bool(exclude), mask_low_complexity)
+    config, size = (old.config, old.bits // 8) if old else (Config(**chosen), size)
     bits_per_kmer = DEFAULT_BITS_PER_KMER if bits_per_kmer is None else bits_per_kmer
     inputs = fastx_inputs(references)
     if size is None:
         check_sizing(inputs, bits_per_kmer)
-    check_outputs([output], [*references, *exclude], regular=True)
+    spared = fastx_inputs(exclude) if exclude else None
+    names = [source.name for source in (*inputs, *(spared or ()))]
+    check_outputs([output], [*names, *filter(None, [add_to])], regular=True)
     is_piped = any(source.access is Access.ONCE for source in inputs)
     checkpoint = None if is_piped else f"{output}.checkpoint"
-    options = (exclude or None, mask_low_complexity, checkpoint, checkpoint_seconds)
+    options = (spared, mask_low_complexity, checkpoint, checkpoint_seconds)
     insertion = Insertion.of(config, inputs, *options, sizing=[size, bits_per_kmer])
 
     with reserved(output), insertion.held(), job.session() as session:
         engine = session.engine()
         engine.check_folder(output)
-        create = partial(session.create, config)
+
+        def create(bits: int) -> FilterOperations:
+            return session.load(add_to, "sharded") if add_to else session.create(config, bits)
+
         bars = partial(session.bars.add, inputs=inputs)
         built, summary = build_filter(
             insertion, size and 8 * size, bits_per_kmer, engine, create, bars
         )
+        if note is not None:
+            built.note = note
         with built, last_step():
             built.save(output)
     stored = FilterFile.open(output)
@@ -94,4 +127,35 @@ def build(
         output,
         percent(stored.occupancy.false_positive_rate),
     )
-    stored.occupancy.warn_if_overfull(output)
+    (stored.occupancy.warn_if_filling if old else stored.occupancy.warn_if_overfull)(output)
+
+
+def _check_addition(
+    old: FilterFile, chosen: dict[str, Any], size: int | None, bits_per_kmer: float | None
+) -> None:
+    """Options that agree with the filter are allowed, so that one command line serves for both."""
+    own = old.config.to_dict()
+    clashes = [_FLAGS[name] for name, value in chosen.items() if value != own[name]]
+    if size is not None and shards_for(8 * size) != old.shards:
+        clashes.append("--size")
+    if bits_per_kmer is not None:
+        clashes.append("--bits-per-kmer")
+    if clashes:
+        raise UsageError(
+            f"{old.container.file.name} has {old.config}, in {size_text(old.bits / 8)}, and "
+            f"--add-to keeps all that; leave out {' and '.join(clashes)}, or build all the "
+            "references again"
+        )
+
+
+def _warn_of_options_not_repeated(old: FilterFile, excludes: bool, masks: bool) -> None:
+    builds = old.provenance.builds
+    for flag, was_given, is_given in (
+        ("--exclude", any(each.excluded for each in builds), excludes),
+        ("--mask-low-complexity", any(each.mask_low_complexity for each in builds), masks),
+    ):
+        if was_given and not is_given:
+            logger.warning(
+                "%s was built with %s, which applies to the new references only if given again",
+                *(old.container.file.name, flag),
+            )

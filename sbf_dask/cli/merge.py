@@ -6,6 +6,7 @@ from sbf_dask.bloom.operations import check_compatible
 from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import job_options
 from sbf_dask.cli.session import JobOptions
+from sbf_dask.interrupts import last_step
 from sbf_dask.storage.atomic import check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -14,8 +15,11 @@ from sbf_dask.storage.filter_file import FilterFile
 @click.argument("first", metavar="FILTER")
 @click.argument("others", metavar="FILTER...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", required=True, help="The union to write.")
+@click.option("--note", metavar="TEXT", help="Store this note. Default: the filters' own notes.")
 @job_options
-def merge(first: str, others: tuple[str, ...], output: str, job: JobOptions) -> None:
+def merge(
+    first: str, others: tuple[str, ...], output: str, note: str | None, job: JobOptions
+) -> None:
     """Write the union of filters that were built with the same options and size."""
     base = FilterFile.open(first)
     for path in others:
@@ -27,5 +31,8 @@ def merge(first: str, others: tuple[str, ...], output: str, job: JobOptions) -> 
         with session.load(first, "sharded") as merged:
             for path in others:
                 merged.merge(path)
-            merged.save(output)
+            if note is not None:
+                merged.note = note
+            with last_step():
+                merged.save(output)
     FilterFile.open(output).occupancy.warn_if_overfull(output)

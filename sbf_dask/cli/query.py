@@ -10,6 +10,7 @@ from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.reads.inputs import fastx_inputs
+from sbf_dask.screening.names import name_of_file
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -42,12 +43,13 @@ def query(
     """Report how many of each record's k-mers a filter holds."""
     FilterFile.open(filter_path).occupancy.warn_if_overfull(filter_path)
     inputs = fastx_inputs(reads)
-    check_outputs([output, summary], [filter_path, *reads])
+    check_outputs([output, summary], [filter_path, *(source.name for source in inputs)])
     with pipe_needed(summary is not None), AtomicOutputs() as outputs:
         with job.session() as session, session.load(filter_path, placement) as loaded:
             progress = session.bars.add("Querying", inputs, beside=output)
             totals = loaded._query(inputs, call, progress).write(outputs, output)
-        write_summary(outputs, summary, totals)
+        provenance = {name_of_file(filter_path): loaded.provenance}
+        write_summary(outputs, summary, totals, provenance=provenance)
     logger.info(
         f"{totals.matched_records:,} of {totals.records:,} records match; "
         f"{totals.hits:,} of {totals.kmers:,} k-mers hit"

@@ -17,9 +17,9 @@ def percent(share: float) -> str:
     return f"{float(f'{100 * share:.2g}'):g}%"
 
 
-def write_summary(outputs: AtomicOutputs, target: str | None, totals: Any) -> None:
+def write_summary(outputs: AtomicOutputs, target: str | None, totals: Any, **more: Any) -> None:
     if target is not None:
-        write_text(outputs, target, json.dumps(asdict(totals), indent=2) + "\n")
+        write_text(outputs, target, json.dumps(asdict(totals) | more, indent=2) + "\n")
 
 
 @contextmanager

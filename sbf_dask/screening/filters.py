@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.engine.base import Engine
@@ -36,7 +38,12 @@ class NamedFilters:
         return self.filters[0]._engine(*self.filters[1:])
 
     def empty_summary(self, paired: bool) -> ScreenSummary:
-        return ScreenSummary(tuple(map(FilterCounts, self.names)), paired)
+        counts = tuple(map(FilterCounts, self.names))
+        return ScreenSummary(counts, paired, provenance=self._provenance)
+
+    @cached_property
+    def _provenance(self) -> dict[str, Any]:
+        return {name: each.provenance for name, each in zip(self.names, self.filters, strict=True)}
 
     def fingerprints(self) -> dict[str, str]:
         return {

@@ -1,7 +1,7 @@
 """What a screen counted: for one filter, one sample and a whole sample sheet."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from operator import add
 from typing import Any, Self
 
@@ -48,6 +48,10 @@ class ScreenSummary:
     matched_bases: int = 0
     matched_histogram: tuple[int, ...] = _EMPTY_BINS
     unmatched_histogram: tuple[int, ...] = _EMPTY_BINS
+    # Each filter's, by its name.
+    provenance: dict[str, Any] = field(
+        default_factory=dict, compare=False, repr=False, kw_only=True
+    )
 
     @property
     def unmatched_records(self) -> int:
@@ -83,6 +87,7 @@ class ScreenSummary:
             self.matched_bases + other.matched_bases,
             tuple(map(add, self.matched_histogram, other.matched_histogram)),
             tuple(map(add, self.unmatched_histogram, other.unmatched_histogram)),
+            provenance=self.provenance,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -101,6 +106,7 @@ class ScreenSummary:
             "filters": [asdict(counts) for counts in self.filters],
             "matched_histogram": list(self.matched_histogram),
             "unmatched_histogram": list(self.unmatched_histogram),
+            "provenance": self.provenance,
         }
 
     @classmethod
@@ -117,6 +123,7 @@ class ScreenSummary:
             saved["matched_bases"],
             tuple(saved["matched_histogram"]),
             tuple(saved["unmatched_histogram"]),
+            provenance=saved.get("provenance", {}),
         )
 
 
@@ -138,6 +145,7 @@ class SampleResult:
 
     def to_dict(self) -> dict[str, Any]:
         details = self.summary.to_dict() if self.summary else {"error": self.error}
+        details.pop("provenance", None)  # the sheet's summary has it once
         return {"sample": self.name, "status": self.status, **details}
 
 

@@ -47,7 +47,7 @@ def test_build_query_info_and_merge(folder, backend):
     assert b"the filter takes 16.0 KiB" in built.stderr and not built.stdout
     assert stored_payload(folder / "both.sbf") == oracle.payload()
     run(folder, f"merge a.sbf b.sbf -o union.sbf {job}", check=True)
-    assert (folder / "union.sbf").read_bytes() == (folder / "both.sbf").read_bytes()
+    assert stored_payload(folder / "union.sbf") == oracle.payload()
 
     words = f"query both.sbf - --summary s.json --chunk-size 1KiB --min-hits 100 -q {job}"
     done = run(folder, words, input=gzip.compress(fastq(READS)), check=True)
@@ -63,6 +63,7 @@ def test_build_query_info_and_merge(folder, backend):
         "kmers": 80 * 120,
         "hits": sum(row[2] for row in counts),
         "matched_records": sum(row[2] >= 100 for row in counts),
+        "provenance": {"both": Filter.load(folder / "both.sbf", "cpu").provenance},
     }
 
     facts = json.loads(run(folder, "info both.sbf --json --verify", check=True).stdout)
