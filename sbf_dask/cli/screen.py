@@ -16,6 +16,7 @@ from sbf_dask.cli.results import pipe_needed, printing
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.engine.base import Progress
 from sbf_dask.errors import InputError, UsageError
+from sbf_dask.interrupts import last_step
 from sbf_dask.screening.filters import Filters
 from sbf_dask.screening.names import name_of_file
 from sbf_dask.screening.samples import COMPRESSIONS, KEPT, SheetRequest, samples_of
@@ -111,6 +112,7 @@ def screen(
         with (
             _loaded(filter_paths, placement, job, request.reads.sources, beside) as loaded,
             pipe_needed(len(request.targets) > 1),
+            last_step(),
         ):
             summary = request.run(*loaded)
         with printing():

@@ -3,18 +3,21 @@
 import os
 import re
 import shutil
+import stat
 import sys
 import threading
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import TracebackType
-from typing import BinaryIO, Self
+from typing import BinaryIO, Self, cast
 
 from sbf_dask.errors import UsageError, writing
 from sbf_dask.interrupts import check_interrupt, note_outputs_placed
 from sbf_dask.leftovers import in_one_step, removed_at_any_end
 from sbf_dask.storage.locks import locked, partial_name, remove_file
+from sbf_dask.storage.pipes import PipeWriter
 
 Target = str | os.PathLike[str]
 
@@ -44,6 +47,13 @@ def is_stream(target: Target) -> bool:
     return _descriptor(target) is not None or (
         os.path.exists(target) and not os.path.isfile(target) and not os.path.isdir(target)
     )
+
+
+def _is_pipe(target: Target) -> bool:
+    with suppress(OSError):
+        mode = os.stat(_descriptor(target) or target).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return False
 
 
 def check_outputs(
@@ -97,13 +107,21 @@ def reserved(*targets: Target | None) -> Iterator[None]:
 
 
 class AtomicOutputs:
-    """Each output is locked, written under a hidden name beside its target, and renamed at last."""
+    """Each output is locked, written under a hidden name beside its target, and renamed at last.
 
-    def __init__(self) -> None:
+    Named pipes among the `expected` are opened at once, since their reader may want them first.
+    """
+
+    def __init__(self, expected: Iterable[Target | None] = ()) -> None:
         self._thread = threading.get_ident()
         self._files: list[tuple[Target, BinaryIO]] = []
         self._renames: list[tuple[str, str]] = []
         self._held = ExitStack()
+        self._pipes: list[PipeWriter] = []
+        self._opened_early: dict[Target, BinaryIO] = {}
+        for target in expected:
+            if target is not None and _descriptor(target) is None and _is_pipe(target):
+                self._opened_early[target] = self.open(target)
 
     def path(self, target: Target) -> str:
         """An empty file that will become `target`, for writers that need a name.
@@ -131,10 +149,15 @@ class AtomicOutputs:
 
     def open(self, target: Target) -> BinaryIO:
         """A file that this object closes. Wrap writes in `errors.writing(target)`."""
+        if target in self._opened_early:
+            return self._opened_early.pop(target)
         file: BinaryIO
         with writing(target):
             if (descriptor := _descriptor(target)) is not None:
                 sys.stdout.flush()
+            if _is_pipe(target):
+                file = cast(BinaryIO, PipeWriter(descriptor or os.fspath(target), self._pipes))
+            elif descriptor is not None:
                 file = open(descriptor, "wb", closefd=False)  # noqa: SIM115
             else:
                 # Not "wb": ext4 writes a truncated file to disk as it is closed.
@@ -145,9 +168,20 @@ class AtomicOutputs:
     def discard(self) -> None:
         with self._held:
             files, self._files, self._renames = self._files, [], []
+            while self._pipes:
+                self._pipes.pop().abandon()
             for _, file in files:
                 with suppress(OSError):
                     file.close()
+
+    def _await_pipes(self) -> None:
+        """In turns, since the reader of one may have left while another is stalled."""
+        busy = deque((target, file) for target, file in self._files if isinstance(file, PipeWriter))
+        while busy:
+            target, pipe = busy.popleft()
+            with writing(target):
+                if not pipe.is_done():
+                    busy.append((target, pipe))
 
     def _put_in_place(self) -> None:
         """If one rename fails or is interrupted, those before it are undone."""
@@ -177,6 +211,7 @@ class AtomicOutputs:
                 for target, file in self._files:
                     with writing(target):
                         file.close()
+                self._await_pipes()
                 check_interrupt()  # Ctrl-C also ends a pipe's writer, which looks like its end
                 if self._renames:
                     self._put_in_place()
