@@ -9,6 +9,7 @@ from sbf_dask.cli.options import job_options
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.exact.placement import SearchOptions
+from sbf_dask.interrupts import last_step
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
@@ -61,25 +62,29 @@ def locate(
     **settings: int,
 ) -> None:
     """Count each read's exact k-mers, and find where in the reference it fits best."""
-    from sbf_dask.exact.filtering import check_filter_config, filtered_engine
+    from sbf_dask.exact.filtering import check_filter_config, filter_bytes, filtered_engine
     from sbf_dask.exact.index_file import IndexFile
     from sbf_dask.exact.jobs import ResidentIndex
     from sbf_dask.exact.locating import Search
+    from sbf_dask.exact.memory import SearchMemory, checked_room
 
     options = SearchOptions(**settings)
     file = IndexFile.open(index_path)
     if filter_path is not None:
         check_filter_config(filter_path, FilterFile.open(filter_path).config, options.k)
+    if job.worker_memory is not None:
+        checked_room(file, job.worker_memory)
     inputs = fastx_inputs(reads)
     check_outputs([output, summary], [index_path, *reads, *filter(None, [filter_path])])
-    with pipe_needed(summary is not None), AtomicOutputs() as outputs:
+    with pipe_needed(summary is not None), last_step(), AtomicOutputs([output, summary]) as outputs:
         with job.session() as session:
             progress = session.bars.add("Locating", inputs, beside=output)
             with filtered_engine(
                 session.engine(), session.load, filter_path, file, options.k
             ) as engine:
                 resident = ResidentIndex(file)
-                search = Search(engine, resident, inputs, reads, options, every, progress)
+                memory = SearchMemory.of(engine, file, job.worker_memory, filter_bytes(filter_path))
+                search = Search(engine, resident, inputs, reads, options, every, progress, memory)
                 search.write(outputs, output)
         totals = search.summary
         write_summary(outputs, summary, totals)

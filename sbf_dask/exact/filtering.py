@@ -51,6 +51,12 @@ def filtered_engine(
         yield engine
 
 
+def filter_bytes(filter: FilterSource) -> int:
+    if isinstance(filter, FilterOperations):
+        return filter.filter_bits // 8
+    return 0 if filter is None else FilterFile.open(filter).bits // 8
+
+
 def check_filter_config(name: str, config: Config, k: int) -> None:
     if config.alphabet != DNA or not config.canonical:
         raise UsageError(

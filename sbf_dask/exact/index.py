@@ -13,14 +13,16 @@ from sbf_dask.bloom.arrays import host_records
 from sbf_dask.bloom.batches import RecordsInput
 from sbf_dask.bloom.filter import Filter
 from sbf_dask.bloom.reports import as_text
+from sbf_dask.config import whole_number
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.errors import UsageError
 from sbf_dask.exact.building import build_index
-from sbf_dask.exact.filtering import FilterLoader, FilterSource, filtered_engine
+from sbf_dask.exact.filtering import FilterLoader, FilterSource, filter_bytes, filtered_engine
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.jobs import LocateSummary, ResidentIndex
 from sbf_dask.exact.locating import Search
+from sbf_dask.exact.memory import SearchMemory, checked_room
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.reads.inputs import Input, Sources, fastx_inputs
 from sbf_dask.staging import Staging
@@ -35,11 +37,18 @@ class IndexOperations:
     """
 
     def __init__(
-        self, path: Target, engine: Callable[[], Engine], load_filter: FilterLoader
+        self,
+        path: Target,
+        engine: Callable[[], Engine],
+        load_filter: FilterLoader,
+        worker_memory: int | None = None,
     ) -> None:
         self._engine = engine
         self._load_filter = load_filter
         self._file = IndexFile.open(path)
+        self._worker_memory = worker_memory
+        if worker_memory is not None:
+            checked_room(self._file, whole_number("worker_memory", worker_memory, 1, why=" bytes"))
         self._resident: ResidentIndex | None = ResidentIndex(self._file)
 
     def close(self) -> None:
@@ -125,7 +134,8 @@ class IndexOperations:
         with filtered_engine(
             self._engine(), self._load_filter, filter, self._file, options.k
         ) as engine:
-            yield Search(engine, self._resident, inputs, names, options, every, progress)
+            memory = SearchMemory.of(engine, self._file, self._worker_memory, filter_bytes(filter))
+            yield Search(engine, self._resident, inputs, names, options, every, progress, memory)
 
 
 class ExactIndex(IndexOperations):
@@ -148,10 +158,20 @@ class ExactIndex(IndexOperations):
         return cls.load(path, engine.backend_name, chunk_size=chunk_size)
 
     @classmethod
-    def load(cls, path: Target, backend: str = "auto", *, chunk_size: int | None = None) -> Self:
-        """Reads the header. The first search checks the rest and loads it, for all later ones."""
+    def load(
+        cls,
+        path: Target,
+        backend: str = "auto",
+        *,
+        chunk_size: int | None = None,
+        worker_memory: int | None = None,
+    ) -> Self:
+        """Reads the header. The first search checks the rest and loads it, for all later ones.
+
+        A search takes at most `worker_memory` bytes, the index and any filter included.
+        """
         engine = LocalEngine(select_backend(backend), Staging(chunk_size))
-        return cls(path, lambda: engine, partial(_load_filter, engine))
+        return cls(path, lambda: engine, partial(_load_filter, engine), worker_memory)
 
 
 def _load_filter(engine: LocalEngine, path: Target) -> Filter:

@@ -9,12 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
+from sbf_dask.backends.base import Array
 from sbf_dask.errors import InputError
 from sbf_dask.exact import dna
 from sbf_dask.exact.reference import Layout
 from sbf_dask.exact.text import PADDING_WORDS, PackedText, word_count
 from sbf_dask.storage.atomic import Target
-from sbf_dask.storage.container import Container, Kind
+from sbf_dask.storage.container import BLOCK_BYTES, Container, Kind
+from sbf_dask.threads import parallel_map
 
 INDEX = Kind("index", b"\x89SBFsai\n", version=1)
 ALIGNMENT = 64
@@ -104,13 +106,52 @@ class IndexFile:
     def layout(self) -> Layout:
         return Layout(*(self.read(field.name) for field in fields(Layout)))
 
-    def mapped(self, section: str) -> np.ndarray:
-        """A section in the page cache, which processes share. `container.verify` checks it."""
-        place = self.shape.sections[section]
+    def mapped(self) -> np.ndarray:
+        """The payload in the page cache, which processes share. `container.verify` checks it.
+
+        A last resort: it follows any change to the file, so call `check_unchanged` around each use.
+        """
         with self.container.file.open() as file:
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        offset = self.container.payload_offset + place.offset
-        return np.frombuffer(pages, place.dtype, place.count, offset)
+        return np.frombuffer(
+            pages, np.uint8, self.shape.payload_size, self.container.payload_offset
+        )
 
-    def text(self) -> PackedText:
-        return PackedText(self.mapped("text"), self.shape.text_length, dna.SYMBOL_BITS)
+    def check_unchanged(self) -> None:
+        self.container.file.open().close()
+
+    def section(self, payload: Array, name: str) -> Array:
+        place = self.shape.sections[name]
+        return payload[place.offset : place.end].view(place.dtype)
+
+    def text(self, payload: Array) -> PackedText:
+        return PackedText(self.section(payload, "text"), self.shape.text_length, dna.SYMBOL_BITS)
+
+
+class SuffixRows:
+    """The suffix array on the host. Each block is read and checked when it is first wanted."""
+
+    def __init__(self, file: IndexFile, is_mapped: bool) -> None:
+        self._file = file
+        self._is_mapped = is_mapped
+        self._payload = file.mapped() if is_mapped else np.empty(file.shape.payload_size, np.uint8)
+        self._is_read = np.zeros(len(file.container.checksums), bool)
+        self._rows = file.section(self._payload, "suffixes")
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        if self._is_mapped:
+            self._file.check_unchanged()
+            found = self._rows[rows]
+            self._file.check_unchanged()
+            return found
+        is_wanted = np.zeros_like(self._is_read)
+        first = self._file.shape.sections["suffixes"].offset
+        is_wanted[(first + rows * self._rows.itemsize) // BLOCK_BYTES] = True
+        parallel_map(
+            self._read, (np.flatnonzero(is_wanted & ~self._is_read) * BLOCK_BYTES).tolist()
+        )
+        self._is_read |= is_wanted
+        return self._rows[rows]
+
+    def _read(self, start: int) -> None:
+        self._file.container.read_into(self._payload[start : start + BLOCK_BYTES], start)

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from sbf_dask.exact import dna
 from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.loci import Form, best_loci, reads_table
+from sbf_dask.exact.memory import SearchMemory
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.reference import Layout
 from sbf_dask.exact.searcher import Reads, Searcher
@@ -55,28 +57,44 @@ class ResidentIndex:
     def __init__(self, file: IndexFile) -> None:
         self.file = file
         self._loaded: tuple[Layout, Searcher] | None = None
+        self._is_mapped = False
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[IndexFile]]:
         return ResidentIndex, (self.file,)
 
-    def load(self, backend: Backend, for_kmers: bool) -> tuple[Layout, Searcher]:
+    def load(
+        self, backend: Backend, memory: SearchMemory, for_kmers: bool
+    ) -> tuple[Layout, Searcher]:
         with self._lock:
-            self._loaded = self._loaded or self._read(backend)
+            self._loaded = self._loaded or self._read(backend, memory)
             if for_kmers:
                 self._loaded[1].prepare_for_kmers()
             return self._loaded
 
-    def _read(self, backend: Backend) -> tuple[Layout, Searcher]:
-        size, free = self.file.shape.payload_size, backend.free_bytes()
+    def check_unchanged(self) -> None:
+        """A copy needs no check."""
+        if self._is_mapped:
+            self.file.check_unchanged()
+
+    def _read(self, backend: Backend, memory: SearchMemory) -> tuple[Layout, Searcher]:
+        file, device = self.file, device_for(backend)
+        size, free = file.shape.payload_size, backend.free_bytes()
         if backend.name == "gpu" and size > free:
             raise ResourceError(
-                f"{self.file.container.file.name}: the index takes {size_text(size)}, and "
+                f"{file.container.file.name}: the index takes {size_text(size)}, and "
                 f"{backend.memory_name()} has {size_text(free)} free; choose the cpu back end"
             )
-        self.file.container.verify()
-        layout, text, rows = self.file.layout(), self.file.text(), self.file.mapped("suffixes")
-        return layout, Searcher(device_for(backend), text, rows, layout.segment_starts)
+        self._is_mapped = memory.is_mapped
+        if memory.is_mapped:
+            file.container.verify()
+            payload = file.mapped()
+        else:
+            with device.working():
+                payload = device.xp.empty(size, np.uint8)
+            backend.fill(payload, file.container.read_into)
+        layout, text, rows = file.layout(), file.text(payload), file.section(payload, "suffixes")
+        return layout, Searcher(device, text, rows, layout.segment_starts, memory.quarter)
 
 
 @dataclass(frozen=True)
@@ -87,10 +105,18 @@ class Locate:
     options: SearchOptions
     every: bool  # every occurrence of each whole read, instead of its best locus
     form: Form
+    memory: SearchMemory
 
     def __call__(self, context: Context, chunk: Chunk | Records) -> Located:
+        self.index.check_unchanged()
+        located = self._locate(context, chunk)
+        self.index.check_unchanged()
+        return located
+
+    def _locate(self, context: Context, chunk: Chunk | Records) -> Located:
         backend = context.backend
-        layout, searcher = context.once("index", lambda: self.index.load(backend, not self.every))
+        load = partial(self.index.load, backend, self.memory, not self.every)
+        layout, searcher = context.once("index", load)
         records, extent, ids = _records_of(backend, chunk)
         passed = None
         if context.tables and records.symbols:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,12 @@ from sbf_dask.bloom.reports import as_text, text_array
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.errors import writing
+from sbf_dask.exact.index_file import SuffixRows
 from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
 from sbf_dask.exact.loci import SCHEMA, Form, all_loci
+from sbf_dask.exact.memory import SearchMemory
 from sbf_dask.exact.placement import SearchOptions
+from sbf_dask.host import free_memory
 from sbf_dask.reads.inputs import Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.compression import compress, compression_of
@@ -38,6 +41,7 @@ class Search:
     options: SearchOptions
     every: bool
     progress: Progress | None
+    memory: SearchMemory
     summary: LocateSummary = field(default_factory=LocateSummary)
 
     @property
@@ -84,12 +88,19 @@ class Search:
 
     def _pieces(self, form: Form) -> Generator[tuple[int, int, Any], None, None]:
         """Each piece of output, with its input's number and its chunk's first record."""
-        job = Locate(self.index, self.options, self.every, form)
-        events = self.engine.map(job, self.inputs, self.engine.cutting(), self.progress)
+        job = Locate(self.index, self.options, self.every, form, self.memory)
+        usual = self.engine.cutting()
+        cutting = replace(
+            usual,
+            chunk_bytes=self.memory.chunk_bytes(usual.chunk_bytes),
+            stream_chunk_bytes=self.memory.chunk_bytes(usual.stream_chunk_bytes),
+        )
+        events = self.engine.map(job, self.inputs, cutting, self.progress)
         begun = [0] * len(self.inputs)
         warned: set[tuple[int, str]] = set()
         file = self.index.file
-        reference = (file.layout(), file.mapped("suffixes")) if self.every else None
+        is_mapped = file.shape.payload_size > min(free_memory().values()) // 3
+        reference = (file.layout(), SuffixRows(file, is_mapped)) if self.every else None
         with closing(results(in_input_order(events))) as chunks:
             for number, located in chunks:
                 self.summary += located.summary

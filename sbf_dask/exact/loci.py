@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sbf_dask.exact.index_file import SuffixRows
 from sbf_dask.exact.placement import MISMATCH_COST, Field
 from sbf_dask.exact.reference import Layout
 
@@ -100,7 +101,7 @@ def best_loci(layout: Layout, reads: pa.Table, results: np.ndarray, min_score: i
 
 
 def all_loci(
-    layout: Layout, suffixes: np.ndarray, reads: pa.Table, ranges: np.ndarray
+    layout: Layout, suffixes: SuffixRows, reads: pa.Table, ranges: np.ndarray
 ) -> Iterator[Loci]:
     """Every occurrence in the ranges of `Searcher.find`, by position and then strand.
 
@@ -126,7 +127,7 @@ def all_loci(
         return Loci(reads[first:last], owners, loci)
 
     def keys_in(number: int) -> np.ndarray:
-        rows = suffixes[first_rows[number] : first_rows[number] + sizes[number]]
+        rows = suffixes[first_rows[number] + np.arange(sizes[number])]
         return rows.astype(np.int64) << 1 | number & 1
 
     first = 0

@@ -1,5 +1,6 @@
 """An index loaded on one device, and the look-up of batches of reads in it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +14,7 @@ from sbf_dask.exact.device import CpuDevice, Device
 from sbf_dask.exact.placement import Field, SearchOptions
 from sbf_dask.exact.text import PADDING_WORDS, PackedText, pack_into, word_count
 from sbf_dask.staging import SLOTS
-from sbf_dask.threads import parallel_map
+from sbf_dask.threads import core_count, parallel_map
 
 QUICK_PREFIX_LENGTH = 9
 MAX_PREFIX_LENGTH = 13  # a table of 512 MiB
@@ -43,23 +44,36 @@ class Reads:
 
 
 class Searcher:
-    """`segments` lists where each run of bases starts in `text`, and then the text's length."""
+    """`segments` lists where each run of bases starts in `text`, and then the text's length.
+
+    `text` and `suffixes` are on the device. The prefix table keeps within `most_bytes`, and so do
+    all batches together.
+    """
 
     def __init__(
-        self, device: Device, text: PackedText, suffixes: np.ndarray, segments: np.ndarray
+        self,
+        device: Device,
+        text: PackedText,
+        suffixes: Array,
+        segments: np.ndarray,
+        most_bytes: int | None = None,
     ) -> None:
         self._loader = device
         # CPU threads share out whole batches instead of single kernels.
         self._device = CpuDevice(threads=1) if device.name == "cpu" else device
         self._telling_length = len(suffixes).bit_length() // 2  # this many bases occur about once
+        # The table of one length is made from that of the length before.
+        self._longest_prefix = (((most_bytes or sys.maxsize) // 10).bit_length() - 1) // 2
         with device.working():
-            rows = device.upload(suffixes.view(np.uint32))
+            rows = suffixes.view(np.uint32)
             prefixes = device.upload(np.array([0, len(suffixes)], np.int64))
-            self._index = (text.on(device).words, rows, suffixes.itemsize == 8, prefixes, 0)
+            self._index = (text.words, rows, suffixes.itemsize == 8, prefixes, 0)
             self._segments = (device.upload(segments), len(segments) - 1)
             self._codes = device.upload(dna.CODES), device.upload(dna.COMPLEMENT_CODES)
         self._refine_prefixes(QUICK_PREFIX_LENGTH)
-        room = device.free_bytes() // (2 * SLOTS) // (RANGE_BYTES + 8 * ARENA_WORDS)
+        at_once = max(SLOTS, core_count()) if device.name == "cpu" else SLOTS
+        room = min(device.free_bytes() // 2, most_bytes or sys.maxsize) // at_once
+        room //= RANGE_BYTES + 8 * ARENA_WORDS
         self.batch_bases = max(min(BATCH_BASES[device.name], room), 1)
         self.arena_words = ARENA_WORDS * self.batch_bases
 
@@ -77,8 +91,9 @@ class Searcher:
 
     def _refine_prefixes(self, most: int) -> None:
         device = self._loader
+        most = min(most, self._telling_length, self._longest_prefix)
         with device.working():
-            for length in range(self._index[-1] + 1, min(self._telling_length, most) + 1):
+            for length in range(self._index[-1] + 1, most + 1):
                 refined = device.xp.empty(4**length + 1, np.int64)
                 device.launch("search.refine_prefixes", len(refined), self._index, refined)
                 self._index = (*self._index[:3], refined, length)
