@@ -7,16 +7,18 @@ from benchmarks.suite import peak_resident_bytes, require, table
 from benchmarks.workloads import READ_BASES, Workload, write_reference
 from sbf_dask import Config, DistributedFilter
 from sbf_dask.cluster.launch import ClusterOptions, connect
+from sbf_dask.engine.dask.owner import OWNERS
 
 GIB = 1 << 30
 
 
-def worker_memory(dask_worker):
+def worker_memory():
     """GiB: the most host memory this worker has held, and what its filter holds on its device."""
-    (held,) = dask_worker.plugins["sbf-dask"]._tables.values()
+    ((held, peers),) = (owner.held for owner in OWNERS.values())
     device = held.shards.words.nbytes
     if held.backend.name == "gpu":
-        device += held.backend.staging_held_bytes() + sum(len(box.buffer) for box in held.mailboxes)
+        device += held.backend.staging_held_bytes()
+        device += sum(len(box.buffer) for box in peers.mailboxes)
     return peak_resident_bytes() / GIB, device / GIB
 
 
@@ -51,7 +53,7 @@ def query_rate(client, setup, work, placement, same_host=True):
         ) as loaded,
     ):
         check(counts_of(loaded, reads))
-        through_dask, on_device = loaded._traffic()
+        through_dask, on_device = map(loaded._traffic().__getitem__, ("through Dask", "on device"))
         rate = gbases(read_bases(reads), lambda: counts_of(loaded, reads), 3 if same_host else 1)
     kmers = read_bases(reads) // READ_BASES * (READ_BASES - Config().k + 1)
     return {"gbases": rate, "dask_bytes": through_dask / kmers, "device_bytes": on_device / kmers}

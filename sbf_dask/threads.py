@@ -2,10 +2,11 @@
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeVar
 
@@ -77,3 +78,22 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     if len(items) == 1:
         return [function(items[0])]
     return list(map_ahead(function, items, len(items)))
+
+
+def in_thread(
+    function: Callable[[], Result], future: Future[Result] | None = None
+) -> Future[Result]:
+    """For a call that may never return. Cancelling the future only discards the outcome."""
+    outcome = future or Future()
+
+    def run() -> None:
+        with suppress(InvalidStateError):
+            try:
+                result = function()
+            except BaseException as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(result)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome

@@ -31,15 +31,22 @@ def test_the_public_names_are_the_released_ones():
     assert [getattr(sbf_dask, name).__name__ for name in sbf_dask.__all__] == sbf_dask.__all__
 
 
+def level_of(parts):
+    """The engine's Dask form is for the cluster layer alone, and is the lowest to know Dask."""
+    if list(parts[:2]) == ["engine", "dask"]:
+        return LEVELS["cluster"] - 0.5
+    return LEVELS.get(parts[0].removesuffix(".py"), 0)
+
+
 def test_imports_point_down_and_only_the_cluster_layer_knows_dask():
     wrong = []
     for path in PACKAGE.rglob("*.py"):
-        level = LEVELS.get(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), 0)
+        level = level_of(path.relative_to(PACKAGE).parts)
         for package, *inner in imports(path):
             if package == "sbf_dask" and inner:
-                needed = LEVELS.get(inner[0], 0)
+                needed = level_of(inner)
             else:
-                needed = LEVELS["cluster"] * package.startswith(("dask", "distributed"))
+                needed = level_of(["engine", "dask"]) * package.startswith(("dask", "distributed"))
             if needed > level:
                 wrong.append(f"{path.relative_to(PACKAGE)} imports {'.'.join([package, *inner])}")
     assert not wrong

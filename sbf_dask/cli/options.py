@@ -11,7 +11,7 @@ import click
 
 from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.cluster.layout import PLACEMENTS
+from sbf_dask.engine.dask.layout import PLACEMENTS
 from sbf_dask.staging import Staging
 
 Command = Callable[..., Any]

@@ -76,10 +76,10 @@ class Session:
             from sbf_dask.engine.local import LocalEngine
 
             return LocalEngine(select_backend(self.backend), self.options.staging)
-        from sbf_dask.cluster.crew import Crew
-        from sbf_dask.cluster.engine import DaskEngine
+        from sbf_dask.engine.dask.engine import DaskEngine
+        from sbf_dask.engine.dask.workers import Workers
 
-        return DaskEngine(Crew(self.client, self.backend), self.options.staging)
+        return DaskEngine(Workers(self.client, self.backend), self.options.staging)
 
     def create(self, config: Config, bits: int) -> "FilterOperations":
         return self._filter(lambda kind, **options: kind(config, bits, **options), "sharded")

@@ -4,8 +4,10 @@ Their tasks belong to the user's graph, so Dask may run them on any worker, and 
 lost range for them: they fail instead.
 """
 
-import asyncio
-from collections.abc import Callable, Sequence
+import itertools
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,17 +16,16 @@ import dask
 import numpy as np
 import pyarrow as pa
 from distributed import get_worker
-from distributed.protocol import to_serialize
 
 from sbf_dask.backends.base import COUNTS
 from sbf_dask.bloom import arrays, batches
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import Counted, Query
 from sbf_dask.bloom.reports import report_batch, report_schema, whole_rows
-from sbf_dask.cluster import plugin
-from sbf_dask.cluster.plugin import Holdings
-from sbf_dask.engine.run import Context, Extent, Job
-from sbf_dask.errors import UsageError, WorkerLostError
+from sbf_dask.engine.dask.owner import ShardOwner, Work, call_peer, on_owner
+from sbf_dask.engine.dask.peers import answer_of, unwrapped
+from sbf_dask.engine.run import Extent, FeedTicket, Job
+from sbf_dask.errors import UsageError
 from sbf_dask.reads.chunk import Chunk, ChunkError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, FastxInput, Input
@@ -34,42 +35,41 @@ from sbf_dask.reads.inputs import Access, FastxInput, Input
 class FilterHandle:
     """All that a task needs to reach a filter as it is placed now."""
 
-    key: str
-    addresses: tuple[str, ...]
+    epoch: str
+    readers: Sequence[str]
     cutting: Cutting
-    symbol_width: int
     deadline_seconds: float
 
     def map(self, job: Job, source: Input | Chunk) -> list[Any]:
-        """Call it in a task. A worker that holds no part hands the work to one that does."""
-        worker, call = get_worker(), partial(_map_here, self, job, source)
-        if worker.address in self.addresses:
-            return plugin.unwrapped(plugin.task(call))
-        peer = worker.rpc(self.addresses[hash(worker.address) % len(self.addresses)])
+        """Call it in a task. A worker that is no reader hands the work to one that is."""
+        worker, call = get_worker(), partial(self._map_on_owner, job, source)
+        if worker.address in self.readers:
+            return unwrapped(on_owner(worker, self.epoch, call))
+        reader = self.readers[hash(worker.address) % len(self.readers)]
+        give_up = time.monotonic() + self.deadline_seconds
+        sent = call_peer(worker, self.epoch, "forward", reader, call)
+        return answer_of(sent, reader, lambda: time.monotonic() < give_up)
 
-        async def forward() -> Any:
-            sent = peer.sbf_dask_forward(call=to_serialize(call))
-            return await asyncio.wait_for(sent, self.deadline_seconds)
-
+    def _map_on_owner(self, job: Job, source: Input | Chunk, owner: ShardOwner) -> list[Any]:
+        """A `ChunkError` ends the list, since only the results before it can place it."""
+        key, streams, answers = uuid.uuid4().hex, {}, []
+        if isinstance(source, Chunk):
+            tickets: Iterable[object] = [source]
+        elif source.access is Access.STREAM:
+            streams[0], tickets = source, (FeedTicket(n, n, (0,)) for n in itertools.count())
+        else:
+            tickets = source.chunks(self.cutting)
+        owner.start(key, Work(job, [self.epoch], streams, self.cutting))
         try:
-            answer = asyncio.run_coroutine_threadsafe(forward(), worker.loop.asyncio_loop).result()
-        except OSError as error:
-            raise WorkerLostError(f"a worker with part of the filter was lost: {error!r}") from None
-        return plugin.unwrapped(answer)
-
-
-def _map_here(
-    handle: FilterHandle, job: Job, source: Input | Chunk, holdings: Holdings
-) -> list[Any]:
-    """A `ChunkError` ends the list, since only the results before it can place it."""
-    table, answers = holdings.table(handle.key), []
-    for chunk in [source] if isinstance(source, Chunk) else source.chunks(handle.cutting):
-        try:
-            with table.backend.slot():
-                answers.append(job(Context(table.backend, [table]), chunk))
+            for ticket in tickets:
+                if (answer := owner.execute(key, 0, ticket)) is None:
+                    break
+                answers.append(answer)
         except ChunkError as error:
             return [*answers, error]
-    return answers
+        finally:
+            owner.stop(key)
+        return answers
 
 
 def report_frame(handle: FilterHandle, inputs: Sequence[FastxInput], call: Call) -> Any:
@@ -121,7 +121,7 @@ def partitions(collection: Any) -> list[Any]:
 
 def _sequences(handle: FilterHandle, partition: Any) -> batches.RecordsInput:
     values = partition if hasattr(partition, "dtype") else list(partition)
-    return batches.RecordsInput(*arrays.host_records(values, None), handle.symbol_width)
+    return batches.RecordsInput(*arrays.host_records(values, None), handle.cutting.symbol_width)
 
 
 def _insert_partition(handle: FilterHandle, partition: Any) -> int:
@@ -147,9 +147,10 @@ def query_partitions(handle: FilterHandle, collection: Any) -> Any:
     """A lazy DataFrame with a row per sequence, which keeps a Series' index."""
     import dask.dataframe as dd
     import pandas as pd
+    from dask.dataframe.utils import make_meta
 
     parts, query = partitions(collection), partial(_query_partition, handle)
     meta = pd.DataFrame(dict.fromkeys(COUNTS, np.empty(0, np.int64)))
     if hasattr(collection, "divisions"):
-        return collection.map_partitions(query, meta=meta.set_index(collection._meta.index))
+        return collection.map_partitions(query, meta=meta.set_index(make_meta(collection).index))
     return dd.from_delayed([_task("query", query, part) for part in parts], meta=meta)

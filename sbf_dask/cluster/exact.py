@@ -5,10 +5,10 @@ from typing import Self
 
 from distributed import Client
 
-from sbf_dask.cluster.crew import Crew
-from sbf_dask.cluster.engine import DaskEngine
-from sbf_dask.cluster.filter import DistributedFilter, _client
+from sbf_dask.cluster.filter import DistributedFilter
 from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.dask.engine import DaskEngine
+from sbf_dask.engine.dask.workers import Workers
 from sbf_dask.exact.building import build_index
 from sbf_dask.exact.index import IndexOperations
 from sbf_dask.reads.inputs import Sources, fastx_inputs
@@ -16,9 +16,9 @@ from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target
 
 
-def _engine(client: Client, backend: str, staging: Staging) -> Engine:
+def _engine(client: Client | None, backend: str, staging: Staging) -> Engine:
     """On the workers that are there now: they keep nothing of an index between jobs."""
-    return DaskEngine(Crew(client, backend), staging)
+    return DaskEngine(Workers(client, backend), staging)
 
 
 class DistributedIndex(IndexOperations):
@@ -41,7 +41,7 @@ class DistributedIndex(IndexOperations):
         progress: Progress | None = None,
     ) -> Self:
         """Index FASTA or FASTQ into the file `path`, within `memory` bytes on each worker."""
-        engine = _engine(_client(client), backend, Staging(chunk_size))
+        engine = _engine(client, backend, Staging(chunk_size))
         build_index(engine, fastx_inputs(sources), path, memory, progress)
         return cls.load(path, client, backend, chunk_size=chunk_size)
 
@@ -54,7 +54,7 @@ class DistributedIndex(IndexOperations):
         *,
         chunk_size: int | None = None,
     ) -> Self:
-        client = Crew(_client(client), backend).client
+        client = Workers(client, backend).client
         load = partial(
             DistributedFilter.load, client=client, backend=backend, chunk_size=chunk_size
         )

@@ -1,14 +1,15 @@
 """A filter spread over the workers of a Dask cluster."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
 import dask
 import numpy as np
-from distributed import Client, get_client
+from distributed import Client
 
 from sbf_dask.bloom import batches
 from sbf_dask.bloom.batches import RecordsInput, SequenceInput
@@ -19,15 +20,16 @@ from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.cluster import collections
-from sbf_dask.cluster.crew import STALL_DEADLINES, Crew, Unrecoverable, deadline_seconds
-from sbf_dask.cluster.engine import DaskEngine
-from sbf_dask.cluster.exchange import RoutedTable, Traffic
-from sbf_dask.cluster.layout import PLACEMENTS, Member, common_backend
-from sbf_dask.cluster.plugin import Holdings
-from sbf_dask.cluster.residence import Residence
-from sbf_dask.config import Config, whole_number
+from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine, Progress
-from sbf_dask.errors import UsageError, WorkerLostError
+from sbf_dask.engine.dask.engine import DaskEngine
+from sbf_dask.engine.dask.exchange import RoutedTable
+from sbf_dask.engine.dask.layout import common_backend
+from sbf_dask.engine.dask.owner import ShardOwner
+from sbf_dask.engine.dask.placement import PlacedTable
+from sbf_dask.engine.dask.settings import stall_seconds
+from sbf_dask.engine.dask.workers import Workers
+from sbf_dask.errors import UsageError
 from sbf_dask.reads.inputs import Sources, fastx_inputs
 from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
@@ -40,18 +42,11 @@ _JOURNAL_BYTES = 64 << 20  # of sequences from memory, kept to restore a lost ra
 
 
 def _histogram(table: RoutedTable) -> np.ndarray:
-    return table.histogram(table.duty)
+    return table.histogram(table.owned)
 
 
-def _save_duty(table: RoutedTable, draft: Draft) -> Written:
-    return table.save(table.duty, draft)
-
-
-def _client(client: Client | None) -> Client:
-    try:
-        return get_client() if client is None else client
-    except ValueError:
-        raise UsageError("there is no Dask client; create one, or use Filter") from None
+def _save_owned(table: RoutedTable, draft: Draft) -> Written:
+    return table.save(table.owned, draft)
 
 
 class DistributedFilter(FilterOperations):
@@ -75,14 +70,10 @@ class DistributedFilter(FilterOperations):
         threads_per_block: int | None = None,
     ) -> None:
         super().__init__(config, bits, Staging(chunk_size, staging_memory))
-        if placement not in PLACEMENTS:
-            raise UsageError(f"placement is {placement!r}; use one of {PLACEMENTS}")
-        if worker_memory is not None:
-            whole_number("worker_memory", worker_memory, 1, why=" bytes")
-        self._crew = Crew(_client(client), backend)
+        self._workers = Workers(client, backend)
         self._journal_bytes = 0
-        self._residence = Residence(
-            *(self._crew, config, self._shards, placement, self._staging),
+        self._placed = PlacedTable(
+            *(self._workers, partial(RoutedTable, config), self._shards, placement, self._staging),
             *(worker_memory, threads_per_block),
         )
 
@@ -100,7 +91,7 @@ class DistributedFilter(FilterOperations):
         stored = FilterFile.open(path)
         loaded = cls(stored.config, stored.bits, client, backend, placement=placement, **options)
         try:
-            loaded._residence.recovering(partial(loaded._load, stored))
+            loaded._placed.recovering(partial(loaded._load, stored))
         except BaseException:
             loaded.close()
             raise
@@ -126,33 +117,33 @@ class DistributedFilter(FilterOperations):
         """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
         insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
         staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
-        sizer = DaskEngine(Crew(_client(client), backend), staging)
+        sizer = DaskEngine(Workers(client, backend), staging)
         create = partial(cls, config, client=client, backend=backend, **options)
         return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 
     @property
     def backend(self) -> str:
         """It is "gpu" if every worker uses its GPU, and otherwise "cpu"."""
-        return common_backend(self._crew.members)
+        return common_backend(self._workers.infos)
 
     @property
     def placement(self) -> str:
         """Either "replicated" or "sharded". An insert makes a replicated filter sharded."""
-        return "replicated" if self._residence.layout.replicated else "sharded"
+        return "replicated" if self._placed.layout.replicated else "sharded"
 
     def close(self) -> None:
-        self._residence.close()
+        self._placed.close()
 
     def clear(self) -> None:
-        with self._residence.lock:
-            self._residence.journal, self._journal_bytes = [], 0
-            self._residence.recovering(lambda: self._residence.each(Table.clear))
+        with self._placed.lock:
+            self._placed.journal, self._journal_bytes = [], 0
+            self._placed.recovering(lambda: self._placed.each(Table.clear))
             self._history = History()
 
     def _save(self, path: Target, provenance: Provenance = UNRECORDED) -> None:
         """Each worker writes its own range. From now on, a lost range is restored from `path`."""
-        with self._residence.lock:
-            self._residence.recovering(partial(self._write, path, provenance))
+        with self._placed.lock:
+            self._placed.recovering(partial(self._write, path, provenance))
             self._rebase(FilterFile.open(path))
 
     def lazy_report(self, sources: Sources, *, call: Call = Call()) -> Any:
@@ -163,6 +154,7 @@ class DistributedFilter(FilterOperations):
         """Also takes a Dask bag or Series of sequences."""
         if not dask.is_dask_collection(data):
             return super().insert_records(data, ranges)
+        self._history.has_unlisted = True
         # Computed again later, a collection could hold other sequences, and nothing would tell.
         return self._change(partial(self._insert_collection, data), replay=None)
 
@@ -173,50 +165,31 @@ class DistributedFilter(FilterOperations):
         return collections.query_partitions(self._handle(), data)
 
     def _handle(self, changes: bool = False) -> collections.FilterHandle:
-        if not changes:
-            self._residence.recovering(lambda: self._residence.each(type))
-        width = self.config.alphabet.symbol_width
-        return collections.FilterHandle(
-            self._residence.key,
-            tuple(member.address for member in self._crew.members),
-            self._engine().cutting(symbol_width=width),
-            width,
-            STALL_DEADLINES * deadline_seconds(),
-        )
+        with self._placed.lock:
+            if not changes:
+                self._placed.recovering(self._placed.check_epoch)
+            engine = DaskEngine(self._workers, self._staging, [self._placed])
+            cutting = engine.cutting(symbol_width=self.config.alphabet.symbol_width)
+            epoch = self._workers.epoch
+            return collections.FilterHandle(epoch, engine.readers(), cutting, stall_seconds())
 
     def _insert_collection(self, data: Any) -> int:
         inserted = collections.insert_partitions(self._handle(changes=True), data)
-        count = self._crew.compute(inserted)
-        self._residence.each(type)
+        count = self._workers.compute(inserted)
+        self._placed.check_epoch()
         return count
 
     def _engine(self, *others: Self, changes: bool = False) -> Engine:
         for other in others:
             if not isinstance(other, DistributedFilter) or (
-                other._crew.client is not self._crew.client or other.backend != self.backend
+                other._workers.client is not self._workers.client or other.backend != self.backend
             ):
                 raise UsageError("filters used together must share a client and a back end")
-        residences = [each._residence for each in (self, *others) if each._residence.key]
-        return DaskEngine(self._crew, self._residence.layout.staging, residences, changes)
+        tables = [each._placed for each in (self, *others)]
+        return DaskEngine(self._workers, self._staging, tables, changes)
 
     def _change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
-        residence = self._residence
-        with residence.lock:
-            residence.recovering(residence.shard)
-            if retry:
-                result = residence.recovering(step)
-            else:
-                try:
-                    result = step()
-                except WorkerLostError as error:
-                    raise Unrecoverable(
-                        f"{error}, and input from a pipe cannot be read again; build from a file"
-                    ) from None
-            if replay is None or residence.journal is None:
-                residence.journal = None
-            else:
-                residence.journal.append(replay)
-            return result
+        return self._placed.change(step, replay, retry)
 
     def _insert_memory(self, source: SequenceInput | RecordsInput) -> int:
         def insert(source: SequenceInput | RecordsInput) -> int:
@@ -229,43 +202,34 @@ class DistributedFilter(FilterOperations):
         return self._change(step, replay=step)
 
     def _load(self, stored: FilterFile) -> None:
-        self._crew.each(Holdings.check_files, [stored.container.file])
-        self._residence.each(Table.load, stored.container)
+        self._workers.each(ShardOwner.check_files, [stored.container.file])
+        self._placed.each(Table.load, stored.container)
 
     def _rebase(self, stored: FilterFile) -> None:
-        self._residence.journal, self._journal_bytes = [partial(self._load, stored)], 0
+        self._placed.journal, self._journal_bytes = [partial(self._load, stored)], 0
 
     def _histogram(self) -> np.ndarray:
-        return np.sum(self._residence.recovering(lambda: self._residence.each(_histogram)), axis=0)
+        return np.sum(self._placed.recovering(lambda: self._placed.each(_histogram)), axis=0)
 
-    def _traffic(self) -> Traffic:
-        """What the workers have exchanged for this filter."""
-        return Traffic(*np.sum(self._residence.each(attrgetter("traffic")), axis=0).tolist())
+    def _traffic(self) -> Counter[str]:
+        """The bytes that the workers have exchanged for this filter, by the way they went."""
+        return sum(self._placed.each(attrgetter("traffic")), Counter())
 
     def _write(self, path: Target, provenance: Provenance = UNRECORDED) -> None:
-        write_filter(path, *self._shape, partial(self._residence.each, _save_duty), provenance)
+        write_filter(path, *self._shape, partial(self._placed.each, _save_owned), provenance)
 
     def _unite_file(self, stored: FilterFile) -> None:
-        step_bytes = SLOTS * self._residence.layout.staging.chunk_bytes(self.backend)
-        self._crew.each(Holdings.check_files, [stored.container.file])
-        self._residence.each(Table.unite_file, stored.container, step_bytes)
-
-    def _owners(self, part: range) -> Iterator[tuple[Member, range]]:
-        for index, member in enumerate(self._crew.members):
-            duty = self._residence.layout.duty(index)
-            if shared := range(max(duty.start, part.start), min(duty.stop, part.stop)):
-                yield member, shared
-
-    def _on_owner(self, member: Member, action: Callable[..., Value], *arguments: Any) -> Value:
-        return self._crew.one(member, Holdings.on_table, self._residence.key, action, *arguments)
+        step_bytes = SLOTS * self._placed.layout.staging.chunk_bytes(self.backend)
+        self._workers.each(ShardOwner.check_files, [stored.container.file])
+        self._placed.each(Table.unite_file, stored.container, step_bytes)
 
     def _read_shards(self, part: range) -> np.ndarray:
         def read() -> list[np.ndarray]:
-            return [self._on_owner(member, Table.read, own) for member, own in self._owners(part)]
+            return [self._placed.one(at, Table.read, own) for at, own in self._placed.owners(part)]
 
-        return np.concatenate(self._residence.recovering(read))
+        return np.concatenate(self._placed.recovering(read))
 
     def _unite_shards(self, part: range, words: np.ndarray) -> None:
-        for member, own in self._owners(part):
+        for address, own in self._placed.owners(part):
             own_words = words[4 * (own.start - part.start) :][: 4 * len(own)]
-            self._on_owner(member, Table.unite, own, own_words)
+            self._placed.one(address, Table.unite, own, own_words)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_bytes
-from distributed.deploy.spec import ProcessInterface
 
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.nodes import BatchWorker, inherited_settings
+from sbf_dask.engine.dask.internals import mark_closed
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
 from sbf_dask.staging import SLOTS
@@ -64,8 +64,7 @@ class WorkerJob(core.Job):
 
     async def close(self) -> None:
         await super().close()
-        # dask-jobqueue leaves a cancelled job marked as running, which Dask asserts against.
-        await ProcessInterface.close(self)
+        await mark_closed(self)
 
 
 class SlurmJob(WorkerJob, slurm.SLURMJob):

@@ -17,7 +17,7 @@ from sbf_dask.cluster import security
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.job_scripts import JOB_CLASSES, WorkerJob
 from sbf_dask.cluster.launch import ClusterOptions, owned_cluster
-from sbf_dask.cluster.nodes import PrivateScheduler
+from sbf_dask.engine.dask.internals import PrivateScheduler
 from sbf_dask.errors import ResourceError, writing
 
 # Sites ask that their batch system is not polled often.

@@ -16,7 +16,8 @@ from distributed import Client, Security, SpecCluster
 
 from sbf_dask.backends import gpu_count
 from sbf_dask.cluster import local, security
-from sbf_dask.cluster.nodes import DASK_SETTINGS, configured_seconds, silence_dask
+from sbf_dask.cluster.nodes import DASK_SETTINGS, silence_dask
+from sbf_dask.engine.dask.settings import configured_seconds
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
 

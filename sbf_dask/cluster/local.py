@@ -7,7 +7,8 @@ from typing import Any
 
 from distributed import LocalCluster, Nanny
 
-from sbf_dask.cluster.nodes import PrivateScheduler, QuietWorker
+from sbf_dask.cluster.nodes import QuietWorker
+from sbf_dask.engine.dask.internals import PrivateScheduler
 from sbf_dask.errors import ResourceError
 from sbf_dask.staging import SLOTS
 from sbf_dask.threads import core_count, core_limit

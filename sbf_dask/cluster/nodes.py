@@ -2,14 +2,11 @@
 
 import logging
 import os
-from contextlib import suppress
 from typing import Any
 
 import dask
-from dask.utils import parse_timedelta
-from distributed import Scheduler, Worker
 
-from sbf_dask.errors import UsageError
+from sbf_dask.engine.dask.internals import PrivateWorker
 
 DASK_SETTINGS = {
     "distributed.scheduler.http.routes": [],
@@ -37,15 +34,6 @@ _LOGGERS = (
 )
 
 
-def configured_seconds(name: str, default: float) -> float:
-    """A time from the `sbf-dask` section of Dask's configuration."""
-    value = dask.config.get(f"sbf-dask.{name}", default)
-    with suppress(ValueError, KeyError, TypeError):
-        if (seconds := parse_timedelta(value)) > 0:
-            return float(seconds)
-    raise UsageError(f'sbf-dask.{name} must be a time like "90s" or "5m", found {value!r}')
-
-
 def inherited_settings() -> str:
     """The value of DASK_INTERNAL_INHERIT_CONFIG that gives another process our settings."""
     return dask.config.serialize(DASK_SETTINGS)
@@ -63,23 +51,6 @@ def silence_dask() -> None:
     if not dask.config.get("logging", None):
         for logger in map(logging.getLogger, _LOGGERS):
             logger.handlers, logger.propagate = [logging.NullHandler()], False
-
-
-class PrivateScheduler(Scheduler):
-    """Opens an HTTP port only for a dashboard. Dask's own scheduler always opens one."""
-
-    def start_http_server(
-        self, routes: Any, dashboard_address: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        if dashboard_address is not None:
-            super().start_http_server(routes, dashboard_address, *args, **kwargs)
-
-
-class PrivateWorker(Worker):
-    """Opens no HTTP port."""
-
-    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        pass
 
 
 class BatchWorker(PrivateWorker):

@@ -5,10 +5,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import count
+from typing import Any
 
-from sbf_dask.engine.cursor import Cursor, Event, Executor, Position
-from sbf_dask.engine.run import Job
-from sbf_dask.errors import UsageError, WorkerLostError
+from sbf_dask.engine.cursor import Cursor, Event, Executor, Position, R
+from sbf_dask.engine.recovery import recovering
+from sbf_dask.engine.run import Context, Job
+from sbf_dask.errors import UsageError, WorkerLostError, shortages
 from sbf_dask.interrupts import check_interrupt
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
@@ -25,6 +28,7 @@ class Engine(ABC):
 
     backend_name: str
     staging: Staging
+    recovers = False  # whether a job can go on after the loss of a worker
 
     @property
     @abstractmethod
@@ -55,48 +59,59 @@ class Engine(ABC):
 
     def map(
         self,
-        job: Job,
+        job: Callable[[Context, Any], R],
         inputs: Sequence[Input],
         cutting: Cutting,
         progress: Progress | None = None,
         resume: Mapping[int, Position] | None = None,
-    ) -> Generator[Event, None, None]:
+    ) -> Generator[Event[R], None, None]:
         """Inputs overlap, and each one's events come in order. Close it if you stop early."""
         if not (progress is None or callable(progress)):
             raise UsageError(f"progress is {progress!r}; use a function of the bytes done")
         streams = sum(source.access is Access.STREAM for source in inputs)
         cutting = replace(cutting, streams=max(min(-(-streams // self.devices), SLOTS), 1))
-        waiting = deque(
+        waiting: deque[Cursor[R]] = deque(
             Cursor(index, source, cutting, (resume or {}).get(index, Position()))
             for index, source in enumerate(inputs)
         )
-        active: list[Cursor] = []
-        with self._executor(job, inputs, cutting) as executor:
-            while waiting or active:
-                check_interrupt()
-                try:
-                    self._top_up(executor, waiting, active)
-                    # Only streams report side by side. Other inputs take turns, in their order.
-                    first = next((cursor for cursor in active if not cursor.is_stream), None)
-                    heard = [cursor for cursor in active if cursor.is_stream or cursor is first]
-                    ready = [cursor for cursor in heard if cursor.has_event()]
-                    if not ready:
-                        executor.wait([future for cursor in heard for future in cursor.awaited()])
-                    for cursor in ready:
-                        event = cursor.next_event()
-                        if event.result is None:
-                            active.remove(cursor)
-                        elif progress:
-                            progress(event.result.extent.input_bytes)
-                        yield event
-                except WorkerLostError as error:
-                    executor.recover(error)
-                    for cursor in active:
-                        cursor.resubmit(executor)
+        active: list[Cursor[R]] = []
+        numbers = count(1)
 
-    def _top_up(self, executor: Executor, waiting: deque[Cursor], active: list[Cursor]) -> None:
+        def next_event() -> Event[R]:
+            executor.start()
+            while True:
+                check_interrupt()
+                self._top_up(executor, waiting, active)
+                # Only streams report side by side. Other inputs take turns, in their order.
+                first = next((cursor for cursor in active if not cursor.is_stream), None)
+                heard = [cursor for cursor in active if cursor.is_stream or cursor is first]
+                if ready := [cursor for cursor in heard if cursor.has_event()]:
+                    break
+                executor.wait([future for cursor in heard for future in cursor.awaited()])
+            cursor = min(ready, key=lambda each: each.heard_at)
+            event, cursor.heard_at = cursor.next_event(), next(numbers)
+            if event.result is None:
+                active.remove(cursor)
+            return event
+
+        def restore(lost: WorkerLostError) -> None:
+            executor.restore(lost)
+            for cursor in active:
+                cursor.resubmit(executor)
+
+        with shortages(), self._executor(job, inputs, cutting) as executor:
+            while waiting or active:
+                event = recovering(next_event, restore) if self.recovers else next_event()
+                if progress and event.result is not None:
+                    progress(event.result.extent.input_bytes)
+                yield event
+
+    def _top_up(
+        self, executor: Executor, waiting: deque[Cursor[R]], active: list[Cursor[R]]
+    ) -> None:
         """Give each input its share of the window, and open more inputs while there is room."""
-        window = _CHUNKS_PER_DEVICE * self.devices
+        devices = self.devices
+        window = _CHUNKS_PER_DEVICE * devices
         while True:
             indices = tuple(cursor.index for cursor in active)
             for cursor in active:
@@ -106,6 +121,6 @@ class Engine(ABC):
             # Streams overlap with all others. Any other input keeps the devices busy alone, and
             # whoever writes a pipe may be waiting for the one before it to be read.
             is_busy = any(not (cursor.is_stream or cursor.is_issued) for cursor in active)
-            if not waiting or is_busy or len(active) >= SLOTS * self.devices:
+            if not waiting or is_busy or len(active) >= SLOTS * devices:
                 return
             active.append(waiting.popleft())

@@ -1,24 +1,26 @@
 """The driver's place in one input: the chunks it has handed out, and the results it still owes."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from sbf_dask.engine.run import Extent, FeedTicket
+from sbf_dask.engine.run import Extent, FeedTicket, Result
 from sbf_dask.errors import InputError, WorkerLostError
 from sbf_dask.reads.chunk import ChunkError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
+from sbf_dask.threads import in_thread
+
+R = TypeVar("R", bound=Result)
 
 
-class Event(NamedTuple):
+class Event(NamedTuple, Generic[R]):
     """A chunk's `result`; or, with none, the end of an input, which an `error` may have forced."""
 
     input: int
-    result: Any = None
+    result: R | None = None
     error: InputError | None = None
 
 
@@ -30,28 +32,25 @@ class Position(NamedTuple):
 
 
 class Executor(Protocol):
-    def submit(self, index: int, ticket: Any) -> Future[Any]:
+    def start(self) -> None:
+        """Get ready for tickets, unless that is done."""
+
+    def submit(self, index: int, ticket: object) -> Future[Any]:
         """Call `Run.execute` somewhere. A lost worker shows in the future, or in `wait`."""
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:
         """Return once any is done, if not sooner; or raise `WorkerLostError`."""
 
-    def recover(self, error: WorkerLostError) -> None:
+    def restore(self, lost: WorkerLostError) -> None:
         """Get ready for the unfinished tickets to come again, or raise."""
 
 
-def _settle(future: Future[Any], compute: Callable[[], Any]) -> None:
-    try:
-        future.set_result(compute())
-    except Exception as error:
-        future.set_exception(error)
-
-
-class Cursor:
+class Cursor(Generic[R]):
     def __init__(self, index: int, source: Input, cutting: Cutting, start: Position) -> None:
         self.index = index
         self.is_stream = source.access is Access.STREAM
         self.is_issued = False  # every chunk has been handed out
+        self.heard_at = 0  # the number of its last event among all
         self._is_pipe = source.access is Access.ONCE
         self._chunks = islice(source.chunks(cutting), start.chunks, None)
         self._done = start
@@ -76,12 +75,13 @@ class Cursor:
 
     def _cut_next(self) -> Future[Any]:
         """A pipe is read on a thread: it may keep us waiting while workers need watching."""
-        future: Future[Any] = Future()
-        arguments = (future, lambda: next(self._chunks, None))
         if self._is_pipe:
-            threading.Thread(target=_settle, args=arguments, daemon=True).start()
-        else:
-            _settle(*arguments)
+            return in_thread(lambda: next(self._chunks, None))
+        future: Future[Any] = Future()
+        try:
+            future.set_result(next(self._chunks, None))
+        except Exception as error:
+            future.set_exception(error)
         return future
 
     def resubmit(self, executor: Executor) -> None:
@@ -96,7 +96,7 @@ class Cursor:
     def has_event(self) -> bool:
         return bool(self._pending) and self._pending[0][1].done()
 
-    def next_event(self) -> Event:
+    def next_event(self) -> Event[R]:
         chunks, extent = self._done
         try:
             result = self._pending[0][1].result()

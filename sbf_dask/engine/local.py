@@ -27,14 +27,17 @@ class _Threads:
             min(SLOTS, core_limit()), thread_name_prefix="sbf-dask-chunk"
         )
 
-    def submit(self, index: int, ticket: Any) -> Future[Any]:
+    def start(self) -> None:
+        """Threads start as tickets come."""
+
+    def submit(self, index: int, ticket: object) -> Future[Any]:
         return self._pool.submit(self._run.execute, index, ticket)
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:
         wait(futures, _INTERRUPT_SECONDS, FIRST_COMPLETED)
 
-    def recover(self, error: WorkerLostError) -> None:
-        raise error
+    def restore(self, lost: WorkerLostError) -> None:
+        raise lost
 
     def close(self) -> None:
         self._run.close()

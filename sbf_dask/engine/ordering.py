@@ -5,13 +5,13 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import ExitStack, closing
-from typing import IO, Any
+from typing import IO
 
-from sbf_dask.engine.cursor import Event
+from sbf_dask.engine.cursor import Event, R
 from sbf_dask.errors import writing
 
 
-def results(events: Generator[Event, None, None]) -> Generator[tuple[int, Any], None, None]:
+def results(events: Generator[Event[R], None, None]) -> Generator[tuple[int, R], None, None]:
     """Each result with its input's index, as they come. The first error is raised."""
     with closing(events):
         for event in events:
@@ -21,7 +21,7 @@ def results(events: Generator[Event, None, None]) -> Generator[tuple[int, Any], 
                 yield event.input, event.result
 
 
-def in_input_order(events: Generator[Event, None, None]) -> Generator[Event, None, None]:
+def in_input_order(events: Generator[Event[R], None, None]) -> Generator[Event[R], None, None]:
     """Events that come before their input's turn wait in an unnamed file, not in memory."""
     early: dict[int, list[int]] = defaultdict(list)  # where each input's events are in the file
     spool: IO[bytes] | None = None

@@ -1,12 +1,12 @@
-"""Running a list of tasks that are not chunks of a file, wherever a `Engine` runs its jobs."""
+"""Running a list of tasks that are not chunks of a file, wherever an `Engine` runs its jobs."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
-from sbf_dask.engine.run import Job
+from sbf_dask.engine.run import Context, Done
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access
 
@@ -24,7 +24,10 @@ class Tasks:
 
 
 def run_tasks(
-    engine: Engine, job: Job, items: Iterable[Any], progress: Progress | None = None
+    engine: Engine,
+    job: Callable[[Context, Any], Done],
+    items: Iterable[Any],
+    progress: Progress | None = None,
 ) -> list[Any]:
     """The value of `job`'s `Done` for each item."""
     events = engine.map(job, [Tasks(items)], engine.cutting(), progress)

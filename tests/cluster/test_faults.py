@@ -17,10 +17,10 @@ import pytest
 
 from sbf_dask import Config, DistributedFilter, Filter, ResourceError
 from sbf_dask.cli.main import main
-from sbf_dask.cluster import crew
 from sbf_dask.cluster.launch import ClusterOptions, connect
-from sbf_dask.cluster.plugin import Holdings
 from sbf_dask.cluster.security import tls_arguments
+from sbf_dask.engine.dask import settings, workers
+from sbf_dask.engine.dask.owner import ShardOwner
 from sbf_dask.staging import Staging
 from sbf_dask.table import Table
 
@@ -153,7 +153,7 @@ def doom(client, method, call=1, signal_number=signal.SIGKILL):
     """
 
     def arm():
-        owner = Table if hasattr(Table, method) else Holdings
+        owner = Table if hasattr(Table, method) else ShardOwner
         original, calls = getattr(owner, method), iter(range(1, sys.maxsize))
 
         def fatal(*arguments):
@@ -197,7 +197,7 @@ def test_a_filter_that_outlives_a_worker_exchanges_as_before(client, backend):
         built.save("out.sbf")
         traffic = built._traffic()
     assert not victim.is_running()
-    assert (traffic.on_device > 0, traffic.through_dask > 0) == (backend == "gpu", backend == "cpu")
+    assert set(traffic) == {"on device" if backend == "gpu" else "through Dask"}
     assert_written_as_expected("sbf", "tsv")
 
 
@@ -205,15 +205,16 @@ def test_a_filter_that_outlives_a_worker_exchanges_as_before(client, backend):
     ("method", "call", "signal_number", "words"),
     [
         pytest.param("probe", 6, signal.SIGSTOP, "silent for 4 s", id="frozen"),
+        pytest.param("probe", 3, None, "has finished nothing in 4 s", id="stuck working"),
         pytest.param("load", 1, None, "has not answered in 4 s", id="stuck loading"),
-        pytest.param("release", 1, None, "2,000 records", id="stuck closing"),
+        pytest.param("close", 1, None, "2,000 records", id="stuck closing"),
     ],
 )
 def test_a_hung_worker_is_replaced_after_the_deadline(
     client, run, monkeypatch, method, call, signal_number, words
 ):
-    monkeypatch.setattr(crew, "STALL_DEADLINES", 1)
-    monkeypatch.setattr(crew, "_STRAGGLER_FACTOR", 1)
+    monkeypatch.setattr(settings, "STALL_DEADLINES", 1)
+    monkeypatch.setattr(workers, "_STRAGGLER_FACTOR", 1)
     victim = doom(client, method, call, signal_number)
     try:
         with dask.config.set({"sbf-dask.deadline": 4}):
@@ -274,7 +275,7 @@ def test_a_late_worker_does_no_harm_and_too_few_are_an_error(client, backend, mo
 
     # Three workers have room for the filter, and two do not.
     room = Staging(CHUNK_BYTES).reserve_bytes(backend) + SIZE_BYTES * 2 // 5
-    monkeypatch.setattr(crew, "_REPLACEMENT_SECONDS", 0.5)
+    monkeypatch.setattr(workers, "_REPLACEMENT_SECONDS", 0.5)
     with DistributedFilter.load("out.sbf", worker_memory=room, **options) as loaded:
         client.cluster.scale(2)
         while len(client.nthreads()) > 2:

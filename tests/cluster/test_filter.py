@@ -21,7 +21,7 @@ from sbf_dask import (
     pack,
 )
 from sbf_dask.cluster.launch import ClusterOptions, connect
-from sbf_dask.cluster.plugin import Holdings
+from sbf_dask.engine.dask import owner
 from tests.oracle import Oracle, awkward_text, fasta, fastq, mutated, random_text, stored_payload
 
 SHARDS = 301
@@ -75,9 +75,10 @@ def expected_rows(oracle, records):
 
 
 def held(client):
-    def count(dask_worker):
-        holdings = dask_worker.plugins[Holdings.name]
-        return len(holdings._tables) + len(holdings._runs)
+    """Tables, and runs on them."""
+
+    def count():
+        return sum(bool(each._held) + len(each.runs) for each in list(owner.OWNERS.values()))
 
     return sum(client.run(count).values())
 
@@ -141,10 +142,10 @@ def test_skewed_input_takes_the_expected_path(client, backend, workers, same_hos
     ):
         assert ours.insert_records(texts) == sum(map(oracle.insert, texts))
         assert ours.query_records(texts).hit_shards.tolist() == [oracle.counts(t)[4] for t in texts]
-        through_dask, on_device = ours._traffic()
+        ways = set(ours._traffic())
     is_real_gpu = backend == "gpu" and __import__("cupy").__version__ != "emulated"
     mapped = workers > 1 and same_host and is_real_gpu
-    assert (on_device > 0, through_dask > 0) == (mapped, workers > 1 and not mapped)
+    assert ways == ({"on device" if mapped else "through Dask"} if workers > 1 else set())
 
 
 def test_unions_and_inserts_into_a_replicated_filter(built, client, backend, tmp_path):
@@ -225,10 +226,7 @@ def test_each_filter_frees_its_own_memory(client, backend):
 
 
 def lose_a_range(client):
-    def forget(dask_worker):
-        dask_worker.plugins[Holdings.name]._tables.clear()
-
-    client.run(forget, workers=sorted(client.nthreads())[-1:])
+    client.run(lambda: owner.OWNERS.clear(), workers=sorted(client.nthreads())[-1:])
 
 
 def test_a_lost_range_is_restored_or_is_an_error_never_a_miss(built, client, folder, tmp_path):

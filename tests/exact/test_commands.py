@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from sbf_dask import DistributedFilter, DistributedIndex, ExactIndex, Filter, UsageError
-from sbf_dask.cluster.crew import Crew
-from sbf_dask.cluster.engine import DaskEngine
 from sbf_dask.cluster.launch import ClusterOptions, connect
+from sbf_dask.engine.dask.engine import DaskEngine
+from sbf_dask.engine.dask.workers import Workers
 from sbf_dask.exact.building import build_index
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.staging import Staging
@@ -75,7 +75,7 @@ def test_four_workers_give_the_bytes_of_one_device(client, folder, tmp_path):
 
 def test_a_worker_killed_among_the_blocks_changes_nothing(client, folder, tmp_path):
     progress, killed = killer(client, after_calls=3)
-    engine, path = DaskEngine(Crew(client, "cpu"), Staging()), tmp_path / "r.sai"
+    engine, path = DaskEngine(Workers(client, "cpu"), Staging()), tmp_path / "r.sai"
     inputs = fastx_inputs(folder / "ref.fa")
     built = build_index(engine, inputs, path, 1_170_000, sorting=lambda size: progress)
     assert killed and built.blocks >= 50

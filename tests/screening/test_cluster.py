@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from sbf_dask import DistributedFilter, InputError, UsageError, screen, screen_samples
-from sbf_dask.cluster import engine
+from sbf_dask.engine.dask import engine
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from tests.oracle import fastq
 from tests.screening.world import GENOMES, content, filter_of, pairs, saved, without_host
@@ -77,7 +77,7 @@ def test_samples_spread_over_workers_and_resume_on_one_device(load, mates, tmp_p
 
     def watched(tasks, index, ticket):
         future = submit(tasks, index, ticket)
-        samples_of[tasks._readers[index]].add(index)
+        samples_of[tasks._streams[index]].add(index)
         return future
 
     monkeypatch.setattr(engine._Tasks, "submit", watched)

@@ -1,0 +1,182 @@
+"""A table's presence on the workers, and how to bring it back when one of them is lost."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from sbf_dask.config import SHARD_BYTES, whole_number
+from sbf_dask.engine.dask import settings
+from sbf_dask.engine.dask.layout import PLACEMENTS, ShardLayout, plan_layout
+from sbf_dask.engine.dask.owner import MakeTable, ShardOwner
+from sbf_dask.engine.dask.workers import Workers
+from sbf_dask.engine.recovery import Unrecoverable, recovering
+from sbf_dask.errors import SbfError, UsageError, WorkerLostError
+from sbf_dask.staging import Staging
+
+Value = TypeVar("Value")
+Step = Callable[[], object]
+
+logger = logging.getLogger(__name__)
+
+
+class PlacedTable:
+    """`journal` has the steps that rebuild the table from zeros; it is None if none can.
+
+    After a loss the whole table is placed anew, in a new epoch, on the workers there are then.
+    Its ranges are read or replayed side by side, so that takes about as long as one would.
+    """
+
+    layout: ShardLayout
+
+    def __init__(
+        self,
+        workers: Workers,
+        make: MakeTable,
+        shards: int,
+        placement: str,
+        staging: Staging,
+        worker_memory: int | None,
+        threads_per_block: int | None = None,
+        noun: str = "filter",
+        shard_bytes: int = SHARD_BYTES,
+    ) -> None:
+        if placement not in PLACEMENTS:
+            raise UsageError(f"placement is {placement!r}; use one of {PLACEMENTS}")
+        if worker_memory is not None:
+            whole_number("worker_memory", worker_memory, 1, why=" bytes")
+        self.workers = workers
+        self.lock = threading.RLock()  # held to change or place the table, and to start a job
+        self.journal: list[Step] | None = []
+        self._make = make
+        self._placement = placement
+        self._plan: Callable[[str], ShardLayout] = lambda placement: plan_layout(
+            workers.infos, shards, placement, staging, worker_memory, noun, shard_bytes
+        )
+        self._threads_per_block = threads_per_block
+        self._noun = noun
+        self._is_closed = self._is_whole = False
+        try:
+            recovering(self._place)
+        except SbfError:
+            self.close()
+            raise
+        logger.info("the %s takes %s", noun, self.layout)
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise UsageError(f"the {self._noun} is closed")
+
+    def require_whole(self) -> None:
+        """A restore that failed or was interrupted has left ranges that must not answer."""
+        self.require_open()
+        if not self._is_whole:
+            raise WorkerLostError(f"part of the {self._noun} is missing")
+
+    def each(self, action: Callable[..., Value], *arguments: object) -> list[Value]:
+        """Call `action(table, *arguments)` on every worker."""
+        self.require_open()
+        return self.workers.each(ShardOwner.on_table, action, *arguments)
+
+    def owners(self, part: range) -> Iterator[tuple[str, range]]:
+        """The address of each worker that owns some of `part`, and its share."""
+        for index, address in enumerate(self.workers.addresses):
+            owned = self.layout.owned(index)
+            if share := range(max(owned.start, part.start), min(owned.stop, part.stop)):
+                yield address, share
+
+    def one(self, address: str, action: Callable[..., Value], *arguments: object) -> Value:
+        return self.workers.one(address, ShardOwner.on_table, action, *arguments)
+
+    def check_epoch(self) -> None:
+        """Raise unless every worker still holds its range."""
+        self.each(type)
+
+    def recovering(self, action: Callable[[], Value]) -> Value:
+        """Run an action that is safe to repeat."""
+
+        def on_whole_table() -> Value:
+            self.require_whole()
+            return action()
+
+        with self.lock:
+            return recovering(on_whole_table, self.restore)
+
+    def change(self, step: Callable[[], Value], replay: Step | None, retry: bool = True) -> Value:
+        """Run a step that sets bits. After any later loss, `replay` sets the same bits again."""
+
+        def once() -> Value:
+            try:
+                return step()
+            except WorkerLostError as error:
+                raise Unrecoverable(
+                    f"{error}, and input from a pipe cannot be read again; build from a file"
+                ) from None
+
+        with self.lock:
+            self.recovering(self._shard)
+            result = self.recovering(step if retry else once)
+            if replay is None or self.journal is None:
+                self.journal = None
+            else:
+                self.journal.append(replay)
+            return result
+
+    def restore(self, lost: WorkerLostError) -> None:
+        """The loss may have been another table's, or have been mended by another job already."""
+        with self.lock:
+            try:
+                self.require_whole()
+                self.workers.check_alive()
+                self.check_epoch()
+            except WorkerLostError:
+                self.place_again(lost)
+
+    def place_again(self, lost: WorkerLostError) -> None:
+        with self.lock:
+            if self.journal is None:
+                self._vacate()
+                raise Unrecoverable(
+                    f"{lost}, and its part of the {self._noun} cannot be restored, since what was "
+                    "inserted cannot be read again; build from files, or save it before using it"
+                )
+            logger.warning("%s; restoring the %s", lost, self._noun)
+            try:
+                self._place()
+            except (WorkerLostError, UsageError):
+                raise
+            except SbfError as error:
+                problem = f"{lost}, and the {self._noun} cannot be restored: {error}"
+                raise Unrecoverable(problem) from None
+
+    def close(self) -> None:
+        with self.lock:
+            self._is_closed, self.journal = True, None
+            if self.workers.client.status == "running":
+                self._vacate()
+
+    def _shard(self) -> None:
+        """Inserts go to one owner each, so every replica is narrowed to its worker's range."""
+        self._placement = "sharded"
+        if self.layout.replicated and len(self.layout.workers) > 1:
+            self._is_whole, self.layout = False, replace(self.layout, replicated=False)
+            self.workers.each(ShardOwner.narrow, self._make, self.layout)
+            self._is_whole = True
+
+    def _vacate(self) -> None:
+        self._is_whole = False
+        self.workers.release()
+
+    def _place(self) -> None:
+        self._is_whole = False
+        self.workers.refresh()
+        self.layout = self._plan(self._placement)
+        self.workers.each(
+            *(ShardOwner.hold, self._make, self.layout, self._threads_per_block),
+            settings.EXCHANGE_DEADLINES * settings.deadline_seconds(),
+            settings.shares_device_memory(),
+        )
+        for step in self.journal or ():
+            step()
+        self._is_whole = True
