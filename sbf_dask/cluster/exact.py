@@ -53,9 +53,10 @@ class DistributedIndex(IndexOperations):
         backend: str = "auto",
         *,
         chunk_size: int | None = None,
+        worker_memory: int | None = None,
     ) -> Self:
         client = Workers(client, backend).client
         load = partial(
             DistributedFilter.load, client=client, backend=backend, chunk_size=chunk_size
         )
-        return cls(path, partial(_engine, client, backend, Staging(chunk_size)), load)
+        return cls(path, partial(_engine, client, backend, Staging(chunk_size)), load, worker_memory)

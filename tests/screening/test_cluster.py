@@ -8,8 +8,8 @@ from collections import defaultdict
 import pytest
 
 from sbf_dask import DistributedFilter, InputError, UsageError, screen, screen_samples
-from sbf_dask.engine.dask import engine
 from sbf_dask.cluster.launch import ClusterOptions, connect
+from sbf_dask.engine.dask import engine
 from tests.oracle import fastq
 from tests.screening.world import GENOMES, content, filter_of, pairs, saved, without_host
 
