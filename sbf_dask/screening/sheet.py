@@ -19,7 +19,7 @@ from sbf_dask.screening.names import check_name
 
 MAX_SHEET_BYTES = 16 << 20
 _COLUMNS = ("sample", "fastq_1", "fastq_2")
-_DELIMITERS = ",\t;|"
+DELIMITERS = ",\t;|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _NO_FILE = ("", "NA", "N/A")
 
@@ -127,7 +127,7 @@ def _pattern(cell: str, sheet: Path, place: str) -> Path | None:
 def _check_no_other_reads(cells: Iterable[tuple[str, str]], sheet: Path, place: str) -> None:
     """Reads under another column would be passed over, and taken for screened."""
     for title, cell in cells:
-        (column,) = _column_names([title])
+        (column,) = column_names([title])
         if column in _COLUMNS or cell in _NO_FILE:
             continue
         signs = (
@@ -145,15 +145,15 @@ def _check_no_other_reads(cells: Iterable[tuple[str, str]], sheet: Path, place: 
 
 def _rows(sheet: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and its cells under `_COLUMNS`."""
-    lines = list(io.StringIO(_text(sheet), newline=None))
+    lines = list(io.StringIO(sheet_content(sheet), newline=None))
     header_line, delimiter, titles = _find_header(sheet, lines)
-    header = _column_names(titles)
+    header = column_names(titles)
     reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             line = header_line + reader.line_num
             cells = [cell.strip() for cell in row]
-            if not any(cells) or _is_comment(cells) or _column_names(row) == header:
+            if not any(cells) or _is_comment(cells) or column_names(row) == header:
                 continue
             if any(cells[len(header) :]):
                 raise InputError(
@@ -173,11 +173,11 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
 
 
-def _text(sheet: Path) -> str:
+def sheet_content(sheet: Path) -> str:
     with reading(sheet), sheet.open("rb") as file:
         content = file.read(MAX_SHEET_BYTES + 1)
     if len(content) > MAX_SHEET_BYTES:
-        raise InputError(f"{sheet}: a sample sheet takes at most {size_text(MAX_SHEET_BYTES)}")
+        raise InputError(f"{sheet}: a sheet takes at most {size_text(MAX_SHEET_BYTES)}")
     text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if text is None:
         raise InputError(f"{sheet}: this is not a text file. Save the sheet as CSV (UTF-8)")
@@ -189,9 +189,9 @@ def _find_header(sheet: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines, start=1):
         if "fastq" not in line.lower() or len(line) > csv.field_size_limit():
             continue
-        for delimiter in _DELIMITERS:
+        for delimiter in DELIMITERS:
             titles = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-            header = _column_names(titles)
+            header = column_names(titles)
             if "sample" in header and "fastq_1" in header:
                 _check_header(header, f"{sheet}: line {number}")
                 return number, delimiter, titles
@@ -211,7 +211,7 @@ def _check_header(header: list[str], place: str) -> None:
             raise InputError(f"{place}: call the column {column} fastq_2 if it holds the mates")
 
 
-def _column_names(cells: list[str]) -> list[str]:
+def column_names(cells: list[str]) -> list[str]:
     """`FASTQ 1`, `fastq-1` and `"Fastq1"` all become `fastq_1`."""
     words = (re.findall(r"[^\W\d_]+|\d+", cell.lower()) for cell in cells)
     return ["_".join(parts) for parts in words]

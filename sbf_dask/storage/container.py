@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _MAX_JSON_BYTES = 1 << 31
 _MISTAKES = {
     b"\x89SBFflt": "it is a filter, which `build` makes",
     b"\x89SBFsai": "it is an index, which `index` makes",
+    b"\x89SBFcol": "it is a collection, which `collect` makes and `profile` reads",
     b"\x1f\x8b": "check the order of the files, or decompress this one",
 }
 
@@ -91,6 +92,16 @@ class Draft:
             block: xxh3_64_intdigest(data[block * BLOCK_BYTES - offset :][:BLOCK_BYTES].data, block)
             for block in range(_block_count(offset), last)
         }
+
+    def shortened(self, payload_size: int) -> "Draft":
+        """For a writer that knew only a bound on the payload's size."""
+        with writing(self.name), open(self.path, "r+b") as file:
+            head = bytearray(file.read(self.payload_offset - _CHECKSUM.size))
+            _PREAMBLE.pack_into(head, 0, *_PREAMBLE.unpack_from(head)[:-1], payload_size)
+            file.seek(0)
+            file.write(_sealed(bytes(head)))
+            file.truncate(self.payload_offset + payload_size)
+        return replace(self, payload_size=payload_size)
 
     def flush(self) -> None:
         """Make what this host has written durable."""
