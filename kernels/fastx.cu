@@ -60,6 +60,12 @@ struct Lines {
   }
   __device__ u8 first(u64 line) const { return length(line) ? text[starts[line]] : 0; }
   __device__ u8 last(u64 line) const { return text[starts[line] + length(line) - 1]; }
+  __device__ bool are_a_record(u64 line, i64 max_title, i64 max_read) const {  // of FASTQ
+    const i64 letters = length(line + 1);
+    return first(line) == '@' && first(line + 2) == '+' && length(line) <= max_title &&
+           length(line + 2) <= max_title && length(line + 3) == letters && letters <= max_read &&
+           !(letters && is_space(last(line + 3)));
+  }
 };
 
 __device__ inline void note_longest(u64* status, u64 length) {
@@ -75,15 +81,32 @@ extern "C" __global__ void fastq_records(const u8* text, const i64* line_starts,
   if (record >= records) return;
   const Lines lines = {text, line_starts};
   const i64 length = lines.length(line + 1);
-  if (lines.first(line) != '@' || lines.first(line + 2) != '+' || lines.length(line) > max_title ||
-      lines.length(line + 2) > max_title || lines.length(line + 3) != length ||
-      length > max_read || (length && is_space(lines.last(line + 3))))
-    status[IRREGULAR] = 1;
+  if (!lines.are_a_record(line, max_title, max_read)) status[IRREGULAR] = 1;
   offsets[record] = line_starts[line];
   sources[record] = line_starts[line + 1];
   lengths[record] = length;
   symbol_sizes[record + 1] = length / symbol_width + 1;
   note_longest(status, length);
+}
+
+// The offset and first line of each whole record, and of what follows them. That must be the plain
+// start of another record, since the host parser takes blank lines and empty reads in other ways.
+extern "C" __global__ void fastq_starts(const u8* text, i64 size, const i64* line_starts,
+                                        u64 line_count, u64 records, u32 is_final, i64 max_title,
+                                        i64 max_read, i64* offsets, i64* firsts, u64* status) {
+  const u64 record = thread_index(), line = 4 * record;
+  if (record > records) return;
+  const Lines lines = {text, line_starts};
+  const u64 left = line_count - line;
+  bool is_regular;
+  if (record < records) is_regular = lines.are_a_record(line, max_title, max_read);
+  else if (!left) is_regular = is_final || (record && lines.length(line - 1));
+  else
+    is_regular = !is_final && lines.first(line) == '@' &&
+                 (left == 1 || is_sequence_letter(lines.first(line + 1)));
+  if (!is_regular) status[IRREGULAR] = 1;
+  offsets[record] = min(line_starts[line], size);
+  firsts[record] = line;
 }
 
 extern "C" __global__ void fasta_lines(const u8* text, const i64* line_starts, u64 count,
@@ -96,6 +119,16 @@ extern "C" __global__ void fasta_lines(const u8* text, const i64* line_starts, u
   if (is_title ? lines.length(line) > max_title : line == 0) status[IRREGULAR] = 1;
   title_sizes[line + 1] = is_title;
   letter_sizes[line + 1] = is_title ? 0 : lines.length(line);
+}
+
+// As `fastq_starts`. `titles` counts those before each line.
+extern "C" __global__ void fasta_starts(i64 size, const i64* line_starts, const i64* titles,
+                                        u64 lines, u64 records, i64* offsets, i64* firsts) {
+  const u64 record = thread_index();
+  if (record > records) return;
+  const u64 title = last_at_most(titles, lines + 1, (i64)record);
+  offsets[record] = min(line_starts[title], size);
+  firsts[record] = title;
 }
 
 // `titles` and `letters` count those before each line.

@@ -15,7 +15,6 @@ _CAPPED_BYTES_PER_INPUT_BYTE = 16  # a cap is a promise, so it allows for very s
 _GPU_CHUNK_BYTES = 512 << 20
 _CHUNK_BYTES_PER_CORE = 4 << 20
 _LEAST_SHRUNK_CHUNK_BYTES = 2 << 20
-_WHOLE_RECORD_CHUNK_BYTES = 128 << 20  # screening and locating bring much of these to the host
 _STREAM_CHUNK_BYTES = 64 << 20  # these wait in host memory
 
 
@@ -47,7 +46,8 @@ class Staging:
         return min(size, self.cap_bytes // (SLOTS * _CAPPED_BYTES_PER_INPUT_BYTE))
 
     def whole_record_chunk_bytes(self, backend: str) -> int:
-        return min(self.chunk_bytes(backend), self.chunk_size or _WHOLE_RECORD_CHUNK_BYTES)
+        """On a GPU, screening has the other half for inflating ahead and for deflating."""
+        return self.chunk_bytes(backend) // (2 if backend == "gpu" else 1)
 
     def stream_chunk_bytes(self, backend: str) -> int:
         return min(self.chunk_bytes(backend), self.chunk_size or _STREAM_CHUNK_BYTES)

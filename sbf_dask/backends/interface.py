@@ -1,17 +1,18 @@
 """What a back end offers. Both give identical bits and identical counts."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
 
 from sbf_dask.backends.base import Array, Kernels
+from sbf_dask.backends.sums import Summed
 from sbf_dask.config import Config
+from sbf_dask.reads.backend import ReadBackend
 from sbf_dask.reads.chunk import Chunk, Records
 
 
-class Backend(Protocol):
+class Backend(ReadBackend, Protocol):
     name: str
     xp: Any  # numpy or cupy
 
@@ -19,9 +20,6 @@ class Backend(Protocol):
 
     def memory_name(self) -> str:
         """The same for all processes on a host that draw on the same memory."""
-
-    def slot(self) -> AbstractContextManager[None]:
-        """A stream and staging memory for this thread alone. Its work is complete on exit."""
 
     def finish_slot(self) -> None:
         """Wait for the work that this thread has queued."""
@@ -37,8 +35,6 @@ class Backend(Protocol):
     def keep(self, array: np.ndarray) -> Array:
         """Upload outside the staging memory, for an array that outlives the chunk."""
 
-    def download(self, array: Array) -> np.ndarray: ...
-
     def fill(self, target: Array, read: Callable[[np.ndarray, int], None]) -> None:
         """Fill a uint8 array in parallel by `read(buffer, offset)`, in whole MiB but the last."""
 
@@ -52,5 +48,22 @@ class Backend(Protocol):
         """How many shards have 0, 1, ... 256 bits set."""
 
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records: ...
+
+    def check_mates(
+        self, first: tuple[Array, Array], second: tuple[Array, Array], step: int
+    ) -> int | None:
+        """The first pair whose `Records.ids` are not mates'. With `step` 2, they are interleaved.
+
+        Names must be equal but for a final /1, /2 or /3, and for marks that stand alone: 1 against
+        2 or 3, 0 against 1, or f against r, as in `a.1.x`, `a_R1` and `a_F`.
+        """
+
+    def sum_records(self, counts: Array, alone: Array, paired: bool) -> Summed:
+        """From a tally and a call for each filter. Records 2i and 2i + 1 are mates if `paired`."""
+
+    def encode(
+        self, text: Array, starts: Array, stops: Array, compression: str | None
+    ) -> list[np.ndarray]:
+        """Those stretches of `text`, joined and compressed, as pieces in host memory."""
 
     def kernels(self, config: Config) -> Kernels: ...

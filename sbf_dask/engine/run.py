@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from sbf_dask.backends.interface import Backend
@@ -21,11 +21,20 @@ class Extent(NamedTuple):
     records: int = 0  # that begin in the chunk
     line_feeds: int = 0
     input_bytes: int = 0
+    host_decoded: int = 0  # chunks
+    host_parsed: int = 0
 
     @classmethod
     def of(cls, chunk: Chunk, records: Records) -> "Extent":
         begun = len(records) - (chunk.context is not None)
-        return cls(begun, records.line_feeds, chunk.input_bytes)
+        on_host = int(chunk.is_host_decoded), int(records.is_host_parsed and len(records) > 0)
+        return cls(begun, records.line_feeds, chunk.input_bytes, *on_host)
+
+    @classmethod
+    def of_mates(cls, chunks: Sequence[Chunk], sides: Sequence[Records]) -> "Extent":
+        """Records and lines are the first file's."""
+        records, lines, sizes, decoded, parsed = zip(*map(cls.of, chunks, sides), strict=True)
+        return cls(records[0], lines[0], sum(sizes), max(decoded), max(parsed))
 
     def plus(self, other: "Extent") -> "Extent":
         return Extent(*map(sum, zip(self, other, strict=True)))
@@ -140,6 +149,7 @@ class Run:
     ) -> None:
         self._job = job
         self._context = context
+        cutting = replace(cutting, backend=context.backend)
         self._feeds = {index: Feed(source, cutting) for index, source in streams.items()}
         self._started: set[int] = set()
 

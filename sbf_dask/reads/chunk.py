@@ -1,14 +1,13 @@
 """A chunk of FASTA or FASTQ that can be parsed alone, and what parsing gives."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.reads.text import Reader, Text
+from sbf_dask.reads.text import Text
 
 Format = Literal["fasta", "fastq"]
 
@@ -32,6 +31,8 @@ class Chunk:
     is_first: bool = True
     sample: bytes = b""  # the input's first letters, in upper case
     input_bytes: int = 0  # how much of the file, as stored, it stands for
+    origin: tuple[int, int] | None = None  # the file's records and line feeds before it, if known
+    is_host_decoded: bool = False
 
     @property
     def prefix(self) -> bytes:
@@ -40,19 +41,6 @@ class Chunk:
     @property
     def size(self) -> int:
         return len(self.prefix) + self.text.size
-
-    @contextmanager
-    def reader(self) -> Iterator[Reader]:
-        """Reads the prefix and the text as one."""
-        prefix = self.prefix
-
-        def read(buffer: np.ndarray, offset: int) -> None:
-            head = np.frombuffer(prefix[offset : offset + len(buffer)], np.uint8)
-            buffer[: len(head)] = head
-            read_text(buffer[len(head) :], max(offset - len(prefix), 0))
-
-        with self.text.reader() as read_text:
-            yield read
 
     def read(self) -> np.ndarray:
         """The prefix and the text in host memory, which may be shared: do not write to it."""
@@ -79,7 +67,9 @@ class Records:
     symbols: int
     longest: int
     offsets: Any = None  # where each record's text starts in the chunk
+    stops: Any = None  # and where it stops; blank lines between FASTQ records are in neither
     line_feeds: int = 0
+    is_host_parsed: bool = False
     ids: tuple[Any, Any] | None = None  # their bytes, and offsets with one more for the end
 
     def __len__(self) -> int:
@@ -87,12 +77,21 @@ class Records:
 
     def moved(self, move: Callable[[Any], Any]) -> "Records":
         """The same, with every array passed through `move`."""
-        arrays = {name: getattr(self, name) for name in ("letters", "starts", "lengths", "offsets")}
+        names = ("letters", "starts", "lengths", "offsets", "stops")
+        arrays = {name: getattr(self, name) for name in names}
         return replace(
             self,
             ids=self.ids and (move(self.ids[0]), move(self.ids[1])),
             **{name: move(array) for name, array in arrays.items() if array is not None},
         )
+
+
+class RecordStarts(NamedTuple):
+    """The whole records at the start of a text. The arrays have one more item, for what follows."""
+
+    offsets: Any
+    lines: Any  # the line feeds before each
+    problem: tuple[int, str] | None = None  # in the next record: the line feeds before it, and what
 
 
 class ChunkError(InputError):

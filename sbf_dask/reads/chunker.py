@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sbf_dask.errors import InputError, size_text
+from sbf_dask.reads.backend import HostReading, ReadBackend
 from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
 from sbf_dask.reads.sniffing import sniff
 from sbf_dask.reads.windows import Window
@@ -21,10 +22,11 @@ class Cutting:
     """How to cut. Cuts depend on this and the content alone, so they can be found again."""
 
     chunk_bytes: int  # of an input that tasks read for themselves
-    stream_chunk_bytes: int
+    stream_chunk_bytes: int  # of one that waits in host memory
     k: int | None = None  # None keeps every record whole
     symbol_width: int = 1
     streams: int = 1  # inputs being decompressed at once on this host
+    backend: ReadBackend = field(default_factory=HostReading, compare=False)  # of whoever cuts
 
 
 def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) -> Iterator[Chunk]:
@@ -41,8 +43,10 @@ def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) ->
         text = window.take(start, stop)
         before, stored = stored, window.stored_position()
         yield Chunk(
-            name, kind, text, context, is_open, is_first, sample * is_first, stored - before
+            *(name, kind, text, context, is_open, is_first, sample * is_first, stored - before),
+            is_host_decoded=window.is_host_decoded,
         )
+        del text  # or it would stay in memory while the next chunk is put together
         if not following:
             return
         start, context, is_first = stop, next_context, False

@@ -1,6 +1,5 @@
 """The inputs of a job: paths, standard input and open files, told apart by how they can be read."""
 
-import io
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator
@@ -14,13 +13,17 @@ import numpy as np
 from sbf_dask.errors import InputError, UsageError, reading
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.chunker import Cutting, cut_chunks
+from sbf_dask.reads.pipes import EagerPipe, open_pipe
+from sbf_dask.reads.read_ahead import ReadAhead
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK
-from sbf_dask.reads.streams import SerialStream, open_stored
+from sbf_dask.reads.streams import Piece, Stored
 from sbf_dask.reads.text import BgzfText, FileText, StoredFile, Text
-from sbf_dask.reads.windows import StreamWindow, TextWindow, Window
+from sbf_dask.reads.windows import StreamWindow, TextWindow
 
 Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]
+
+_LEAST_PIECE_BYTES = 1 << 14
 
 
 class Access(Enum):
@@ -86,26 +89,52 @@ class FastxInput:
     def files(self) -> tuple[StoredFile, ...]:
         return () if self.file is None else (self.file,)
 
-    @contextmanager
-    def window(self, streams: int = 1) -> Iterator[Window]:
-        with ExitStack() as stack:
-            if self.file is None:
-                with reading(self.name):
-                    raw = self.stream or stack.enter_context(self._open_pipe())
-                yield StreamWindow(stack.enter_context(closing(SerialStream(self.name, raw))))
-            elif self.text is None:
-                yield StreamWindow(stack.enter_context(open_stored(self.file, streams)))
-            else:
-                yield TextWindow(self.text, self.file.size)
-
-    def _open_pipe(self) -> io.FileIO:
-        # Unbuffered, so that a read that is still waiting holds no lock when Python exits.
-        return io.FileIO(0, closefd=False) if self.name == "-" else io.FileIO(self.name)
-
     def chunks(self, cutting: Cutting) -> Generator[Chunk, None, None]:
-        size = cutting.stream_chunk_bytes if self.text is None else cutting.chunk_bytes
-        with self.window(cutting.streams) as window:
+        size = cutting.chunk_bytes if self.file else cutting.stream_chunk_bytes
+        if self.file and self.text is not None:
+            yield from cut_chunks(self.name, TextWindow(self.text, self.file.size), cutting, size)
+            return
+        with self.window(cutting, size) as window:
             yield from cut_chunks(self.name, window, cutting, size)
+
+    @contextmanager
+    def window(
+        self, cutting: Cutting, chunk_bytes: int, pipe_bytes: int = 0
+    ) -> Iterator[StreamWindow]:
+        """The text from its start. A thread decodes about a chunk ahead.
+
+        Up to `pipe_bytes` more are taken from a pipe, to keep its writer going.
+        """
+        piece_bytes = max(chunk_bytes // cutting.streams, _LEAST_PIECE_BYTES)
+        pieces = self._pieces(cutting, piece_bytes, pipe_bytes)
+        ahead = ReadAhead(pieces, lambda piece: len(piece.data), piece_bytes, self.file is None)
+        with closing(ahead):
+            yield StreamWindow(cutting.backend, ahead)
+
+    def _pieces(
+        self, cutting: Cutting, piece_bytes: int, pipe_bytes: int
+    ) -> Generator[Piece, None, None]:
+        backend = cutting.backend
+        if self.file and self.text is not None:
+            for start in range(0, self.text.size, piece_bytes):
+                stop = min(start + piece_bytes, self.text.size)
+                with backend.slot("decode"):
+                    data = backend.load(self.text.slice(start, stop))
+                yield Piece(data, self.file.size * stop // self.text.size)
+            return
+        with ExitStack() as stack:
+            if self.file:
+                raw: Any = stack.enter_context(self.file.open())
+            else:
+                with reading(self.name):
+                    raw = self.stream or stack.enter_context(open_pipe(self.name))
+                if pipe_bytes:
+                    raw = stack.enter_context(
+                        closing(EagerPipe(Stored(self.name, raw), pipe_bytes))
+                    )
+            yield from backend.decode(
+                Stored(self.name, raw, self.file, cutting.streams), piece_bytes
+            )
 
 
 def fastx_inputs(sources: Sources) -> list[FastxInput]:

@@ -1,36 +1,23 @@
 """A sample's reads, cut by record number so that mates always share a chunk."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-import numpy as np
-from numba import njit
-
-from sbf_dask.errors import InputError, ParseError
-from sbf_dask.reads.chunk import Chunk
+from sbf_dask.errors import InputError, ParseError, size_text
+from sbf_dask.reads.backend import Array, ReadBackend
+from sbf_dask.reads.chunk import MAX_TITLE_BYTES, Chunk, RecordStarts
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, FastxInput
-from sbf_dask.reads.parser import (
-    ID_START,
-    ID_STOP,
-    OFFSET,
-    Scan,
-    describe,
-    parse_on_host,
-    scan_records,
-)
-from sbf_dask.reads.read_ahead import ReadAhead
-from sbf_dask.reads.text import MemoryText, StoredFile
+from sbf_dask.reads.sniffing import quoted_id, sniff
+from sbf_dask.reads.text import StoredFile
+from sbf_dask.reads.windows import StreamWindow
+from sbf_dask.staging import MAX_CHUNK_BYTES
 
-# One program may write both pipes, and would stall for good if we stopped reading the one with
-# the longer records before the other had given a whole chunk.
 _PIPE_AHEAD_BYTES = 256 << 20
-_SCANS_AHEAD = 3
-_GLANCE_BYTES = 1 << 17
 
-_SLASH, _DOT, _ZERO, _ONE, _TWO, _THREE, _NINE = b"/.01239"
+Lane = tuple[FastxInput, ...]
 
 
 @dataclass(frozen=True)
@@ -38,10 +25,11 @@ class MatedInput:
     """Lanes that are read one after the other, each one file or two files of mates.
 
     Its chunks are tuples with a `Chunk` for each file of a lane, of equally many records. If it is
-    `interleaved`, each lane is one file, and each chunk holds whole pairs.
+    `interleaved`, each lane is one file, and each chunk holds whole pairs. Names are left for the
+    chunk's task to check.
     """
 
-    lanes: tuple[tuple[FastxInput, ...], ...]
+    lanes: tuple[Lane, ...]
     interleaved: bool = False
 
     @property
@@ -68,176 +56,108 @@ class MatedInput:
                     yield chunks
 
     def _lane_chunks(
-        self, lane: tuple[FastxInput, ...], cutting: Cutting
+        self, lane: Lane, cutting: Cutting
     ) -> Generator[tuple[Chunk, ...], None, None]:
-        size = cutting.stream_chunk_bytes // len(lane)
-        cutting = Cutting(size, size, streams=cutting.streams * len(lane))
+        is_piped = self.access is Access.ONCE
+        size = cutting.stream_chunk_bytes if is_piped else cutting.chunk_bytes
+        cutting = replace(cutting, streams=cutting.streams * len(lane))
+        step, pipe_bytes = 1 + self.interleaved, _PIPE_AHEAD_BYTES * (len(lane) - 1)
         with ExitStack() as stack:
-            sides = [stack.enter_context(_blocks(source, cutting)) for source in lane]
-            if len(lane) == 2:
-                yield from _pair_up(lane, *sides)
-            elif self.interleaved:
-                yield from _whole_pairs(sides[0])
-            else:
-                yield from ((block.chunk,) for block in sides[0])
+            windows = [stack.enter_context(each.window(cutting, size, pipe_bytes)) for each in lane]
+            sides = [
+                _Side(source.name, window, cutting.backend, size // len(lane))
+                for source, window in zip(lane, windows, strict=True)
+            ]
+            helper = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-cut"))
+            while True:
+                others = [helper.submit(side.look, step) for side in sides[1:]]
+                counts = [sides[0].look(step), *(other.result() for other in others)]
+                if not (count := min(counts) // step * step):
+                    break
+                chunks = tuple(side.take(count) for side in sides)
+                # Each file's share of the next chunk follows the length of its records.
+                taken = sum(chunk.size for chunk in chunks)
+                for side, chunk in zip(sides, chunks, strict=True):
+                    side.wanted = size * chunk.size // taken
+                yield chunks
+                del chunks, chunk
+            _check_all_used(sides, counts)
 
 
-def begin_as_mates(one: FastxInput, other: FastxInput) -> bool:
-    """Whether two files' first records have the names of mates, and are not the same reads."""
-    pairs = MatedInput(((one, other),)).chunks(Cutting(_GLANCE_BYTES, _GLANCE_BYTES))
-    with closing(pairs), suppress(InputError, StopIteration):
-        firsts, seconds = (parse_on_host(chunk, 1, False).letters for chunk in next(pairs))
-        return not np.array_equal(firsts, seconds)
-    return False
+class _Side:
+    """One file of a lane, from its first record that no chunk has yet."""
 
+    def __init__(self, name: str, window: StreamWindow, backend: ReadBackend, wanted: int) -> None:
+        self.name = name
+        self.wanted = wanted  # bytes for the next chunk
+        self.records = 0
+        self._window = window
+        self._backend = backend
+        self._start = sniff(name, window)
+        self._position = self._start.text
+        self._lines = 0
+        self._stored_position = 0
+        self._seen: tuple[Array, RecordStarts] | None = None
 
-@dataclass(frozen=True)
-class _Block:
-    """Scanned records, from number `first` of their file on. `rows` point into `text`."""
+    def look(self, least: int) -> int:
+        """How many records the next `wanted` bytes hold: fewer than `least` only at the end."""
+        size = max(self.wanted, 1)
+        while True:
+            data = self._window.joined(self._position, self._position + size)
+            with self._backend.slot("cut"):
+                found = self._backend.find_records(data, self._start.format, len(data) < size)
+            self._seen, count = (data, found), len(found.offsets) - 1
+            if count < least and found.problem:
+                line, words = found.problem
+                raise ParseError(self.name, self.records + count + 1, self._lines + line + 1, words)
+            if count >= least or len(data) < size:
+                return count
+            if size > MAX_CHUNK_BYTES:
+                raise InputError(
+                    f"{self.name}: record {self.records + count + 1} is over "
+                    f"{size_text(MAX_CHUNK_BYTES)}, and this operation needs each record whole"
+                )
+            size *= 2
 
-    source: Chunk
-    text: np.ndarray
-    rows: np.ndarray
-    first: int
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def chunk(self) -> Chunk:
-        text = MemoryText(self.text[self.rows[0, OFFSET] :])
-        return replace(self.source, text=text, is_first=self.first == 0)
-
-    def split(self, count: int) -> tuple["_Block", "_Block"]:
-        """The first `count` records and the rest, with no copy."""
-        stop = self.rows[count, OFFSET] if count < len(self) else len(self.text)
-        rest = replace(self.source, input_bytes=0)
-        return (
-            _Block(self.source, self.text[:stop], self.rows[:count], self.first),
-            _Block(rest, self.text, self.rows[count:], self.first + count),
+    def take(self, count: int) -> Chunk:
+        """The first `count` of the records that `look` has found."""
+        assert self._seen is not None
+        (data, found), self._seen = self._seen, None
+        size, lines = self._place(found, count)
+        self._position += size
+        self._window.drop(self._position)
+        before, self._stored_position = self._stored_position, self._window.stored_position()
+        chunk = Chunk(
+            *(self.name, self._start.format, self._backend.hold(data[:size])),
+            is_first=not self.records,
+            sample=b"" if self.records else self._start.sample,
+            input_bytes=self._stored_position - before,
+            origin=(self.records, self._lines),
+            is_host_decoded=self._window.is_host_decoded,
         )
+        self.records, self._lines = self.records + count, self._lines + lines
+        return chunk
 
-    def after(self, earlier: "_Block") -> "_Block":
-        start = earlier.rows[0, OFFSET]
-        text = np.concatenate([earlier.text[start:], self.text])
-        rows = np.concatenate([earlier.rows - start, self.rows + (len(earlier.text) - start)])
-        return _Block(self.source, text, rows, earlier.first)
+    def next_id(self) -> str:
+        assert self._seen is not None
+        start = self._position + self._place(self._seen[1], 0)[0] + 1
+        return quoted_id(self._window.view(start, start + MAX_TITLE_BYTES).tobytes())
 
-    def name(self, row: int) -> str:
-        start, stop = self.rows[row, [ID_START, ID_STOP]]
-        return repr(self.text[start:stop][:200].tobytes().decode(errors="replace"))
-
-
-@contextmanager
-def _blocks(source: FastxInput, cutting: Cutting) -> Iterator[Iterator[_Block]]:
-    """One thread reads ahead of the caller. Several scan, as one is slower than parallel gzip."""
-    is_pipe = source.file is None
-    depth = max(_SCANS_AHEAD, is_pipe * _PIPE_AHEAD_BYTES // cutting.chunk_bytes)
-    with ThreadPoolExecutor(_SCANS_AHEAD, thread_name_prefix="sbf-dask-scan") as scanners:
-        scans = (scanners.submit(_scan, chunk) for chunk in source.chunks(cutting))
-        with closing(ReadAhead(scans, depth, is_pipe)) as ahead:
-            yield _numbered(scan.result() for scan in ahead)
+    def _place(self, found: RecordStarts, record: int) -> list[int]:
+        with self._backend.slot("cut"):
+            return [int(self._backend.download(each[record : record + 1])[0]) for each in found[:2]]
 
 
-def _scan(chunk: Chunk) -> tuple[Chunk, np.ndarray, Scan]:
-    text = chunk.read()
-    return chunk, text, scan_records(text, chunk.format, is_final=True)
-
-
-def _numbered(scans: Iterator[tuple[Chunk, np.ndarray, Scan]]) -> Iterator[_Block]:
-    records = lines = 0
-    for chunk, text, scan in scans:
-        if scan.problem:
-            record, line = records + scan.count + 1, lines + scan.line_feeds + 1
-            raise ParseError(chunk.file, record, line, describe(scan, text, chunk.format))
-        if scan.count:
-            yield _Block(chunk, text, scan.rows[:, : ID_STOP + 1], records)
-        records, lines = records + scan.count, lines + scan.line_feeds
-
-
-def _pair_up(
-    lane: tuple[FastxInput, ...], first_blocks: Iterator[_Block], second_blocks: Iterator[_Block]
-) -> Iterator[tuple[Chunk, Chunk]]:
-    names = [source.name for source in lane]
-    one: _Block | None = None
-    two: _Block | None = None
-    while True:
-        one, two = one or next(first_blocks, None), two or next(second_blocks, None)
-        if one is None or two is None:
-            break
-        count = min(len(one), len(two))
-        (firsts, one), (seconds, two) = one.split(count), two.split(count)
-        row = _first_mismatch(firsts.text, firsts.rows, seconds.text, seconds.rows, 1)
-        if row < count:
-            raise InputError(
-                f"{names[0]} and {names[1]}: record {firsts.first + row + 1} is "
-                f"{firsts.name(row)} in the first and {seconds.name(row)} in the second; mates "
-                "need the same names in the same order, so check that the files belong together"
-            )
-        yield firsts.chunk, seconds.chunk
-    if extra := one or two:
-        longer, shorter = names if one else reversed(names)
+def _check_all_used(sides: Sequence[_Side], counts: Sequence[int]) -> None:
+    if not any(counts):
+        return
+    side, *others = sides if counts[0] else sides[::-1]
+    orphan = f"{side.name}: record {side.records + 1} ({side.next_id()})"
+    if others:
         raise InputError(
-            f"{longer}: record {extra.first + 1} ({extra.name(0)}) has no mate, as {shorter} ends "
-            f"after {extra.first} records; check that the files are complete and belong together"
+            f"{orphan} has no mate, as {others[0].name} ends after {side.records} records; "
+            "check that the files are complete and belong together"
         )
-
-
-def _whole_pairs(blocks: Iterator[_Block]) -> Iterator[tuple[Chunk]]:
-    odd: _Block | None = None
-    for block in blocks:
-        joined = block.after(odd) if odd else block
-        pairs, odd = joined.split(len(joined) // 2 * 2)
-        row = _first_mismatch(pairs.text, pairs.rows, pairs.text, pairs.rows[1:], 2)
-        if row < len(pairs):
-            raise InputError(
-                f"{block.source.file}: record {pairs.first + row + 1} ({pairs.name(row)}) and "
-                f"record {pairs.first + row + 2} ({pairs.name(row + 1)}) are not mates; "
-                "check that the file is interleaved"
-            )
-        if pairs:
-            yield (pairs.chunk,)
-    if odd:
-        raise InputError(
-            f"{odd.source.file}: record {odd.first + 1} ({odd.name(0)}) is the last and has no "
-            "mate; check that the file is complete and interleaved"
-        )
-
-
-@njit(nogil=True, cache=True)
-def _first_mismatch(
-    text: np.ndarray, rows: np.ndarray, mate_text: np.ndarray, mate_rows: np.ndarray, step: int
-) -> int:
-    """The first of every `step` rows whose two ids do not name mates, or else `len(rows)`."""
-    for row in range(0, len(rows), step):
-        start, mate_start = rows[row, ID_START], mate_rows[row, ID_START]
-        stop = _stem_stop(text, start, rows[row, ID_STOP])
-        mate_stop = _stem_stop(mate_text, mate_start, mate_rows[row, ID_STOP])
-        if stop - start != mate_stop - mate_start:
-            return row
-        same = 0
-        while start + same < stop and text[start + same] == mate_text[mate_start + same]:
-            same += 1
-        if start + same < stop and not (
-            start + same == stop - 1
-            and (text[stop - 1], mate_text[mate_stop - 1]) == (_ONE, _TWO)
-            and _follows_spot_number(text, start, stop - 1)
-        ):
-            return row
-    return len(rows)
-
-
-@njit(inline="always")
-def _stem_stop(text: np.ndarray, start: int, stop: int) -> int:
-    """Leaves out /1 and /2, and the /3 of runs whose second read is a barcode."""
-    is_marked = stop - start >= 2 and text[stop - 2] == _SLASH and _ONE <= text[stop - 1] <= _THREE
-    return stop - 2 if is_marked else stop
-
-
-@njit(inline="always")
-def _follows_spot_number(text: np.ndarray, start: int, position: int) -> bool:
-    """SRR1.7.1 and SRR1.7.2 are mates, as `fastq-dump -I` names them; SRR1.1 and SRR1.2 are not."""
-    before = position - 2
-    while before > start and _ZERO <= text[before] <= _NINE:
-        before -= 1
-    return start <= before < position - 2 and text[before] == text[position - 1] == _DOT
+    raise InputError(
+        f"{orphan} is the last and has no mate; check that the file is complete and interleaved"
+    )

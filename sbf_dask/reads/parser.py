@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit, types
 
 from sbf_dask.alphabet import RESERVED_LETTERS
+from sbf_dask.compiling import compiled
 from sbf_dask.reads.chunk import (
     MAX_READ_LETTERS,
     MAX_TITLE_BYTES,
@@ -19,13 +20,14 @@ from sbf_dask.reads.chunk import (
     ChunkError,
     Format,
     Records,
+    RecordStarts,
 )
 from sbf_dask.reads.sniffing import quoted
 
-# Columns of `Scan.rows`: offsets in the text, then the number of letters.
-OFFSET, ID_START, ID_STOP, TITLE_STOP, LENGTH = range(5)
+# Columns of `Scan.rows`: offsets in the text, the number of letters, and the line feeds before.
+OFFSET, ID_START, ID_STOP, TITLE_STOP, STOP, LENGTH, LINE = range(7)
 
-_PLUS, _AT, _GREATER, _CARRIAGE_RETURN = b"+@>\r"
+_PLUS, _AT, _GREATER, _CARRIAGE_RETURN, _LINE_FEED = b"+@>\r\n"
 _IS_LETTER = np.array([32 < b < 127 and chr(b) not in RESERVED_LETTERS for b in range(256)])
 _memchr: Any = types.ExternalFunction("memchr", types.uintp(types.uintp, types.int32, types.uintp))
 
@@ -94,12 +96,12 @@ def _add_letters(
     return count, -1
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def _scan(
     text: np.ndarray, is_fastq: bool, is_final: bool, width: int, letters: np.ndarray
 ) -> tuple[np.ndarray, int, int, int]:
     size = len(text)
-    rows = np.empty((size // 256 + 16, 5), np.int64)
+    rows = np.empty((size // 256 + 16, LINE + 1), np.int64)
     count = position = lines = written = 0
     while position < size:
         record, record_lines = position, lines
@@ -157,6 +159,7 @@ def _scan(
         rows[count, OFFSET], rows[count, LENGTH] = record, length
         rows[count, ID_START], rows[count, ID_STOP] = id_start, id_stop
         rows[count, TITLE_STOP] = max(title_stop, id_start)
+        rows[count, STOP], rows[count, LINE] = min(position, size), record_lines
         count += 1
         padded = (length // width + 1) * width
         if len(letters):
@@ -165,13 +168,33 @@ def _scan(
     return rows[:count], size, lines, Problem.NONE.value
 
 
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Numba would compile a loop once for writable arrays and again for read-only ones."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def scan_records(text: np.ndarray, kind: Format, is_final: bool) -> Scan:
     """Find and check the records from the start of `text`, up to a problem.
 
     Unless `is_final`, more may follow, and a record that might go on is left out.
     """
-    rows, size, lines, problem = _scan(text, kind == "fastq", is_final, 1, np.empty(0, np.uint8))
+    nowhere = np.empty(0, np.uint8)
+    rows, size, lines, problem = _scan(frozen(text), kind == "fastq", is_final, 1, nowhere)
     return Scan(rows, size, lines, Problem(problem))
+
+
+def find_records(text: np.ndarray, kind: Format, is_final: bool) -> RecordStarts:
+    scan = scan_records(text, kind, is_final)
+    offsets, lines = (np.append(scan.rows[:, column], 0) for column in (OFFSET, LINE))
+    if not scan.problem:
+        offsets[-1], lines[-1] = scan.size, scan.line_feeds
+        return RecordStarts(offsets, lines)
+    if scan.count:
+        offsets[-1] = scan.rows[-1, STOP]
+        lines[-1] = lines[-2] + np.count_nonzero(text[offsets[-2] : offsets[-1]] == _LINE_FEED)
+    return RecordStarts(offsets, lines, (scan.line_feeds, describe(scan, text, kind)))
 
 
 def describe(scan: Scan, text: np.ndarray, kind: Format) -> str:
@@ -196,11 +219,13 @@ def parse_chunk(chunk: Chunk, text: np.ndarray, symbol_width: int) -> tuple[Reco
     """The records in `text`, which is `chunk.read()`, and their `Scan.rows`."""
     # A record's title line pays for one letter of its separator; wider symbols need more.
     letters = np.empty(len(text) * (1 + symbol_width // 2) + symbol_width, np.uint8)
-    rows, size, lines, problem = _scan(text, chunk.format == "fastq", True, symbol_width, letters)
+    is_fastq = chunk.format == "fastq"
+    rows, size, lines, problem = _scan(frozen(text), is_fastq, True, symbol_width, letters)
     lines -= chunk.prefix.count(b"\n")
     if problem:
         words = describe(Scan(rows, size, lines, Problem(problem)), text, chunk.format)
-        raise ChunkError(chunk.file, len(rows) - bool(chunk.prefix), lines, words)
+        error = ChunkError(chunk.file, len(rows) - bool(chunk.prefix), lines, words)
+        raise error.placed(*chunk.origin) if chunk.origin else error
     lengths = np.ascontiguousarray(rows[:, LENGTH])
     starts = np.concatenate([[0], np.cumsum(lengths // symbol_width + 1)])
     symbols = int(starts[-1])
@@ -211,12 +236,14 @@ def parse_chunk(chunk: Chunk, text: np.ndarray, symbol_width: int) -> tuple[Reco
         symbols=symbols,
         longest=int(lengths.max(initial=0)),
         offsets=np.ascontiguousarray(rows[:, OFFSET]),
+        stops=np.ascontiguousarray(rows[:, STOP]),
         line_feeds=lines,
+        is_host_parsed=True,
     )
     return records, rows
 
 
-@njit(nogil=True, cache=True)
+@compiled(nogil=True)
 def gather(
     data: np.ndarray, sources: np.ndarray, sizes: np.ndarray, targets: np.ndarray, size: int
 ) -> np.ndarray:
@@ -229,11 +256,12 @@ def gather(
     return gathered
 
 
-def parse_on_host(chunk: Chunk, symbol_width: int, with_ids: bool) -> Records:
-    text = chunk.read()
+def parse_on_host(chunk: Chunk, text: np.ndarray, symbol_width: int, with_ids: bool) -> Records:
     records, rows = parse_chunk(chunk, text, symbol_width)
     if not with_ids:
         return records
     sources, sizes = rows[:, ID_START].copy(), rows[:, ID_STOP] - rows[:, ID_START]
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    return replace(records, ids=(gather(text, sources, sizes, offsets, offsets[-1]), offsets))
+    return replace(
+        records, ids=(gather(frozen(text), sources, sizes, offsets, offsets[-1]), offsets)
+    )

@@ -74,3 +74,9 @@ def looks_like_protein(chunk: Chunk) -> bool:
     Only an input's first chunk says so, which gives one message for each input.
     """
     return chunk.is_first and sum(map(chunk.sample.count, b"EFILPQ")) > len(chunk.sample) / 10
+
+
+def quoted_id(title: bytes) -> str:
+    """The first word of a title without its marker, fit for a message."""
+    words = title.split(b"\n", 1)[0].split(None, 1)
+    return repr(b"".join(words[:1])[:200].decode(errors="replace"))

@@ -4,11 +4,10 @@ import bz2
 import io
 import lzma
 import mmap
-import os
 import select
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import IO, Any, Protocol
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from isal import isal_zlib
@@ -20,32 +19,55 @@ from sbf_dask.threads import core_count
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 
-# rapidgzip takes three times the processor time of one stream, and a moment to start.
-_PARALLEL_CORES = 8
-_PARALLEL_THREADS = 3
+# rapidgzip takes three times the processor time of one stream, and a moment to start. With fewer
+# threads than this, probing needs the cores more.
+_PARALLEL_THREADS = 12
 _PARALLEL_BYTES = 8 << 20
 
 
 class Stream(Protocol):
-    def read_into(self, buffer: np.ndarray) -> int:
-        """Read some bytes, and say how many: 0 only at the end."""
+    is_compressed: bool
+
+    def read(self, size: int) -> np.ndarray:
+        """Up to `size` bytes: none only at the end."""
 
     def stored_position(self) -> int: ...
 
     def close(self) -> None: ...
 
 
-class _Unnamed(io.RawIOBase):
-    """Hides a file's name, so that content decides the format, and never reads short."""
+class Piece(NamedTuple):
+    """The next stretch of an input's text, in a back end's memory."""
 
-    def __init__(self, name: str, file: IO[Any]) -> None:
-        self._name = name
-        self._file = file
-        self._rest = b""  # text can take more bytes than it has characters
+    data: Any
+    stored_position: int  # about how much of the input, as stored, has been used up to its end
+    is_host_decoded: bool = False  # it was compressed, and the host decompressed it
+
+
+class Stored(io.RawIOBase):
+    """An open input as it is stored. It never reads short, and has no name to imply a format.
+
+    `file` is set for a regular file, which is one of `streams` being read at once on this host.
+    """
+
+    def __init__(
+        self, label: str, raw: IO[Any], file: StoredFile | None = None, streams: int = 1
+    ) -> None:
+        self.label = label
+        self.file = file
+        self.streams = streams
         self.position = 0
+        self._raw = raw
+        self._rest = b""  # read, and not yet handed on
 
     def readable(self) -> bool:
         return True
+
+    def is_gzip(self) -> bool:
+        """Ask before reading."""
+        while len(self._rest) < len(_GZIP_MAGIC) and (data := self._read(len(_GZIP_MAGIC))):
+            self._rest += data
+        return self._rest.startswith(_GZIP_MAGIC)
 
     def readinto(self, buffer: Any) -> int:
         view, filled = memoryview(buffer), 0
@@ -57,32 +79,37 @@ class _Unnamed(io.RawIOBase):
         return filled
 
     def _read(self, size: int) -> bytes:
+        """Text can take more bytes than it has characters, so this may give more than `size`."""
         try:
-            while (data := self._file.read(size)) is None:  # a non-blocking pipe, empty for now
-                select.select([self._file], [], [])
+            while (data := self._raw.read(size)) is None:  # a non-blocking pipe, empty for now
+                select.select([self._raw], [], [])
         except (OSError, ValueError) as error:
-            raise InputError(f"{self._name}: cannot read it: {error}") from error
+            raise InputError(f"{self.label}: cannot read it: {error}") from error
         return data.encode(errors="surrogateescape") if isinstance(data, str) else data
 
 
-class SerialStream:
-    """Any format that xopen knows. `file` stays open."""
+def damaged(name: str, position: int, detail: object) -> InputError:
+    return InputError(
+        f"{name}: truncated or damaged by byte {position} ({detail}); get a fresh copy of the file"
+    )
 
-    def __init__(self, name: str, file: IO[Any]) -> None:
-        self._name = name
-        self._stored = _Unnamed(name, file)
-        self._buffered = io.BufferedReader(self._stored)
+
+class SerialStream:
+    """Any format that xopen knows."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        self._buffered = io.BufferedReader(stored)
         with self._errors():
             self._plain: Any = xopen(self._buffered, "rb", threads=0)
+        self.is_compressed = self._plain is not self._buffered
         if isinstance(self._plain, bz2.BZ2File | lzma.LZMAFile):
             # These two take a damaged later stream for the end of the file.
             self._plain._buffer.raw._trailing_error = ()  # type: ignore[union-attr]
 
-    def read_into(self, buffer: np.ndarray) -> int:
+    def read(self, size: int) -> np.ndarray:
         with self._errors():
-            data = self._plain.read(min(len(buffer), PIECE_BYTES))
-        buffer[: len(data)] = np.frombuffer(data, np.uint8)  # `readinto` would copy under the GIL
-        return len(data)
+            return np.frombuffer(self._plain.read(size), np.uint8)
 
     def stored_position(self) -> int:
         return self._stored.position
@@ -97,10 +124,7 @@ class SerialStream:
         except (MemoryError, InputError):
             raise
         except Exception as error:  # each library has classes of its own
-            raise InputError(
-                f"{self._name}: truncated or damaged by byte {self._stored.position} ({error}); "
-                "get a fresh copy of the file"
-            ) from error
+            raise damaged(self._stored.label, self._stored.position, error) from error
 
 
 class ParallelGzipStream:
@@ -111,6 +135,8 @@ class ParallelGzipStream:
     over the file and has the last word.
     """
 
+    is_compressed = True
+
     def __init__(self, file: StoredFile, threads: int, serial: Callable[[], Stream]) -> None:
         import rapidgzip
 
@@ -120,23 +146,23 @@ class ParallelGzipStream:
         self._serial: Stream | None = None
         self._delivered = 0
 
-    def read_into(self, buffer: np.ndarray) -> int:
+    def read(self, size: int) -> np.ndarray:
         if self._serial is None:
             try:
-                size = self._parallel.readinto(buffer.data)
-                self._delivered += size
-                if size or self._is_complete():
-                    return size
+                buffer = np.empty(size, np.uint8)
+                filled = self._parallel.readinto(buffer.data)
+                self._delivered += filled
+                if filled or self._is_complete():
+                    return buffer[:filled]
             except (ValueError, RuntimeError, OSError, IndexError):
                 pass
-            self._serial = self._open_serial()
-            scratch, left = np.empty(PIECE_BYTES, np.uint8), self._delivered
+            self._serial, left = self._open_serial(), self._delivered
             while left:
-                size = self._serial.read_into(scratch[:left])
-                if not size:
+                skipped = len(self._serial.read(min(left, PIECE_BYTES)))
+                if not skipped:
                     raise InputError(f"{self._file.name}: damaged; get a fresh copy of the file")
-                left -= size
-        return self._serial.read_into(buffer)
+                left -= skipped
+        return self._serial.read(size)
 
     def stored_position(self) -> int:
         if self._serial is not None:
@@ -172,22 +198,13 @@ def _is_last_member(stored: mmap.mmap, start: int) -> bool:
     return False
 
 
-@contextmanager
-def open_stored(file: StoredFile, streams: int) -> Iterator[Stream]:
-    """Read a regular file with its share of the cores, as one of `streams` being read at once."""
-    threads = core_count() // streams
-    with ExitStack() as stack:
-        raw = stack.enter_context(file.open())
-        is_gzip = os.pread(raw.fileno(), len(_GZIP_MAGIC), 0) == _GZIP_MAGIC
-        stream: Stream
-        if (
-            is_gzip
-            and core_count() >= _PARALLEL_CORES
-            and threads >= _PARALLEL_THREADS
-            and file.size >= _PARALLEL_BYTES
-        ):
-            stream = ParallelGzipStream(file, threads, lambda: SerialStream(file.name, raw))
-        else:
-            stream = SerialStream(file.name, raw)
-        stack.callback(stream.close)
-        yield stream
+def decode_on_host(stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
+    threads, file = core_count() // stored.streams, stored.file
+    stream: Stream
+    if file and file.size >= _PARALLEL_BYTES and threads >= _PARALLEL_THREADS and stored.is_gzip():
+        stream = ParallelGzipStream(file, threads, lambda: SerialStream(stored))
+    else:
+        stream = SerialStream(stored)
+    with closing(stream):
+        while len(data := stream.read(min(piece_bytes, PIECE_BYTES))):
+            yield Piece(data, stream.stored_position(), stream.is_compressed)

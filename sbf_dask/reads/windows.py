@@ -1,21 +1,23 @@
 """What the chunker sees of an input, whether it can be read anywhere or only front to back."""
 
-import weakref
 from collections import deque
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
-from sbf_dask.reads.streams import Stream
-from sbf_dask.reads.text import MemoryText, Text
+from sbf_dask.reads.backend import Array, ReadBackend
+from sbf_dask.reads.streams import Piece
+from sbf_dask.reads.text import Text
 
 _SLACK_BYTES = 1 << 16
-_SPARE_BUFFERS = 4
 
 
 class Window(Protocol):
     """Offsets count decompressed bytes from the start of the input."""
+
+    is_host_decoded: bool  # the host has decompressed some of what was last taken
 
     def view(self, start: int, stop: int) -> np.ndarray:
         """Shorter than asked only at the end of the input."""
@@ -33,6 +35,8 @@ def _read(text: Text, start: int, stop: int) -> np.ndarray:
 
 class TextWindow:
     """Reads only what is looked at, and leaves each chunk for its task to read."""
+
+    is_host_decoded = False
 
     def __init__(self, text: Text, stored_size: int) -> None:
         self._text = text
@@ -56,44 +60,46 @@ class TextWindow:
 
 
 class StreamWindow:
-    """Buffers a stream from the last cut on. Chunks keep the buffer that they were read into."""
+    """Keeps a stream's pieces from the last cut on, where the back end has put them."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self._buffer = np.empty(0, np.uint8)
-        self._first = 0  # the offset of the buffer's start
+    def __init__(self, backend: ReadBackend, pieces: Iterator[Piece]) -> None:
+        self.is_host_decoded = False
+        self._backend = backend
+        self._coming = pieces
+        self._pieces: deque[tuple[int, Piece]] = deque()  # each with its offset
         self._filled = 0
-        self._ended = False
-        self._spare: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
+        self._stored_position = 0
 
     def view(self, start: int, stop: int) -> np.ndarray:
-        needed = stop - self._first
-        if needed > len(self._buffer) and not self._ended:
-            grown = self._lend(needed + needed // 4 + _SLACK_BYTES)
-            grown[: self._filled] = self._buffer[: self._filled]
-            self._buffer = grown
-        while self._filled < needed and not self._ended:
-            size = self._stream.read_into(self._buffer[self._filled : needed + _SLACK_BYTES])
-            self._filled += size
-            self._ended = size == 0
-        return self._buffer[start - self._first : min(needed, self._filled)]
+        parts = self._parts(start, stop)
+        with self._backend.slot("cut"):
+            return np.concatenate([np.empty(0, np.uint8), *map(self._backend.download, parts)])
+
+    def joined(self, start: int, stop: int) -> Array:
+        """As `view`, but in the back end's memory."""
+        parts = self._parts(start, stop)
+        with self._backend.slot("cut"):
+            return self._backend.join(parts)
 
     def take(self, start: int, stop: int) -> Text:
-        text = self.view(start, stop)
-        used = start - self._first + len(text)
-        self._buffer = self._buffer[used:]
-        self._first += used
-        self._filled -= used
-        return MemoryText(text)
+        data = self.joined(start, stop)
+        self.drop(stop)
+        return self._backend.hold(data)
+
+    def drop(self, stop: int) -> None:
+        self.is_host_decoded = any(p.is_host_decoded for at, p in self._pieces if at < stop)
+        while self._pieces and self._pieces[0][0] + len(self._pieces[0][1].data) <= stop:
+            self._stored_position = self._pieces.popleft()[1].stored_position
 
     def stored_position(self) -> int:
-        return self._stream.stored_position()
+        return self._stored_position
 
-    def _lend(self, size: int) -> np.ndarray:
-        """Memory that comes back once no chunk uses it: fresh pages cost more than filling them."""
-        memory = self._spare.pop() if self._spare else None
-        if memory is None or len(memory) < size:
-            memory = np.empty(size + size // 8, np.uint8)
-        lent = np.frombuffer(memory.data, np.uint8, size)  # its views keep it alive
-        weakref.finalize(lent, self._spare.append, memory).atexit = False
-        return lent
+    def _parts(self, start: int, stop: int) -> list[Array]:
+        while self._filled < stop and (piece := next(self._coming, None)):
+            self._pieces.append((self._filled, piece))
+            self._filled += len(piece.data)
+        return [
+            piece.data[max(start - at, 0) : stop - at]
+            for at, piece in self._pieces
+            if at < stop and start < at + len(piece.data)
+        ]

@@ -1,22 +1,21 @@
-"""What a screen does to each chunk: count, call, and encode the reads for their outputs."""
+"""What a screen does to each chunk, all on one device: compressed bytes in, compressed bytes out."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from sbf_dask.backends.base import COUNTS, narrowest_dtype
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.interface import Backend
+from sbf_dask.backends.sums import BY_CALL, Summed, Totals
 from sbf_dask.bloom.calling import Call
-from sbf_dask.bloom.jobs import count_records, host_ids, wrong_alphabet
+from sbf_dask.bloom.jobs import host_ids, tally_records, wrong_alphabet
 from sbf_dask.engine.run import Context, Extent
 from sbf_dask.reads.chunk import Chunk, Records
-from sbf_dask.reads.text import MemoryText
-from sbf_dask.screening.selection import Encoded, Spans, encode
-from sbf_dask.screening.summary import FRACTION_STEPS, FilterCounts, ScreenSummary
-
-_LENGTH, _KMERS, _HITS = map(COUNTS.index, ("length", "kmers", "hits"))
+from sbf_dask.screening.pairs import check_mates
+from sbf_dask.screening.selection import Encoded, Spans
+from sbf_dask.screening.summary import FilterCounts, ScreenSummary
 
 
 class Outlet(NamedTuple):
@@ -26,7 +25,7 @@ class Outlet(NamedTuple):
     compressions: tuple[str | None, ...]
 
 
-class Evidence(NamedTuple):
+class Details(NamedTuple):
     """For the report. Columns are records in output order, so mates alternate."""
 
     files: tuple[str, ...]
@@ -40,16 +39,8 @@ class Screened(NamedTuple):
     extent: Extent
     summary: ScreenSummary
     encoded: list[Encoded]  # for each file of each outlet
-    evidence: Evidence | None
+    details: Details | None
     protein_file: str | None  # given to a nucleotide filter
-
-
-class _Side(NamedTuple):
-    """One file's part of a chunk."""
-
-    chunk: Chunk
-    records: Records
-    counts: np.ndarray  # by filter, `COUNTS` and record
 
 
 @dataclass(frozen=True)
@@ -58,127 +49,96 @@ class ScreenJob:
     call: Call
     outlets: tuple[Outlet, ...]
     interleaved: bool
-    with_evidence: bool = False
+    with_details: bool = False
+    check_names: bool = True
 
-    def __call__(self, context: Context, chunks: Chunk | tuple[Chunk, ...]) -> Screened:
-        chunks = chunks if isinstance(chunks, tuple) else (chunks,)
-        sides = [self._count(context, chunk) for chunk in chunks]
-        mates = 2 if self.interleaved else len(sides)
-        by_side = np.stack([side.counts for side in sides], axis=-1)
-        counts = by_side.reshape(len(self.names), len(COUNTS), len(sides) * len(sides[0].records))
+    def __call__(self, context: Context, given: Chunk | tuple[Chunk, ...]) -> Screened:
+        backend, tables = context.backend, context.tables
+        chunks = given if isinstance(given, tuple) else (given,)
+        paired = self.interleaved or len(chunks) == 2
+        checks = paired and self.check_names
 
+        texts = [backend.load(chunk.text) for chunk in chunks]
+        loaded = [replace(c, text=backend.hold(t)) for c, t in zip(chunks, texts, strict=True)]
+        widths = [table.config.alphabet.symbol_width for table in tables]
+        parsed = {
+            width: [backend.parse(chunk, width, checks or self.with_details) for chunk in loaded]
+            for width in set(widths)
+        }
+        sides = parsed[widths[0]]
+        if checks:
+            check_mates(backend, chunks, sides)
+
+        tallies = [
+            [tally_records(table, records) for records in parsed[width]]
+            for table, width in zip(tables, widths, strict=True)
+        ]
+        counts = _in_output_order(backend, tallies)
         # Mates are called apart. Pooled, a false run in their overlap would count twice.
-        alone = np.stack([self.call.matched(each) for each in counts])
-        called = alone if mates == 1 else np.repeat(alone[:, 0::2] | alone[:, 1::2], 2, axis=1)
-        best = _of_best_filter(counts, alone)
+        alone = backend.xp.empty(counts.shape[::2], np.uint8)
+        for row, table in enumerate(tables):
+            alone[row] = table.kernels.call(counts[row], self.call)
+        summed = backend.sum_records(counts, alone, paired)
 
-        extent = Extent.of(chunks[0], sides[0].records)
-        configs = [table.config for table in context.tables]
-        is_protein = all(wrong_alphabet(config, sides[0].chunk) for config in configs)
+        files = [Spans(t, side.offsets, side.stops) for t, side in zip(texts, sides, strict=True)]
+        is_protein = all(wrong_alphabet(table.config, chunks[0]) for table in tables)
         return Screened(
-            extent._replace(input_bytes=sum(chunk.input_bytes for chunk in chunks)),
-            self._summary(counts, best, called, mates == 2),
-            self._encode(context, sides, called.max(axis=0)) if self.outlets else [],
-            _evidence(context, sides, best, called) if self.with_evidence else None,
+            Extent.of_mates(chunks, sides),
+            self._summary(summed.totals, paired),
+            self._encode(backend, files, summed.matched),
+            _details(backend, chunks, sides, summed) if self.with_details else None,
             chunks[0].file if is_protein else None,
         )
 
-    def _count(self, context: Context, chunk: Chunk) -> _Side:
-        if self.outlets:  # the host needs the text too, and should not read it a second time
-            chunk = replace(chunk, text=MemoryText(chunk.read()))
-        parsed: dict[int, Records] = {}
-        counts = []
-        for table in context.tables:
-            width = table.config.alphabet.symbol_width
-            if width not in parsed:
-                parsed[width] = context.backend.parse(chunk, width, self.with_evidence)
-            counts.append(count_records(table, parsed[width]))
-        return _Side(chunk, parsed[width], np.stack(counts))
-
-    def _summary(
-        self, counts: np.ndarray, best: np.ndarray, called: np.ndarray, paired: bool
-    ) -> ScreenSummary:
-        by_filter, by_call, histograms = (each.tolist() for each in _sums(counts, best, called))
-        unmatched, matched = by_call
+    def _summary(self, totals: Totals, paired: bool) -> ScreenSummary:
+        unmatched, matched = totals.histograms.tolist()
+        both = dict(zip(BY_CALL, totals.by_call.sum(axis=0).tolist(), strict=True))
         return ScreenSummary(
-            filters=tuple(map(FilterCounts, self.names, *by_filter)),
+            filters=tuple(map(FilterCounts, self.names, *totals.by_filter.T.tolist())),
             paired=paired,
-            records=best.shape[1],
-            bases=unmatched[_LENGTH] + matched[_LENGTH],
-            kmers=unmatched[_KMERS] + matched[_KMERS],
-            hits=unmatched[_HITS] + matched[_HITS],
-            matched_records=sum(histograms[1]),
-            matched_bases=matched[_LENGTH],
-            matched_histogram=tuple(histograms[1]),
-            unmatched_histogram=tuple(histograms[0]),
+            records=sum(matched) + sum(unmatched),
+            matched_records=sum(matched),
+            matched_bases=int(totals.by_call[1, BY_CALL.index("bases")]),
+            matched_histogram=tuple(matched),
+            unmatched_histogram=tuple(unmatched),
+            **both,
         )
 
-    def _encode(self, context: Context, sides: list[_Side], matched: np.ndarray) -> list[Encoded]:
-        files = [
-            Spans.of(
-                chunk.read(),
-                chunk.format,
-                context.backend.download(records.offsets),
-                counts[0, _LENGTH],
-            )
-            for chunk, records, counts in sides
-        ]
+    def _encode(self, backend: Backend, files: list[Spans], matched: Array) -> list[Encoded]:
         mates = [files[0].take(np.s_[mate::2]) for mate in (0, 1)] if self.interleaved else files
-        selections: list[tuple[Spans, str | None]] = []
+        encoded = []
         for outlet in self.outlets:
-            chosen = matched == outlet.matched
+            chosen = matched == int(outlet.matched)
             if len(outlet.compressions) >= len(mates):
-                rows = np.flatnonzero(chosen[:: len(mates)])
-                selections += zip((m.take(rows) for m in mates), outlet.compressions, strict=False)
+                spans, rows = mates, backend.xp.flatnonzero(chosen[:: len(mates)])
             else:
-                both = files[0] if self.interleaved else files[0].interleaved_with(files[1])
-                selections.append((both.take(chosen), outlet.compressions[0]))
-        return encode(selections)
+                both = (
+                    files[0] if self.interleaved else files[0].interleaved_with(files[1], backend)
+                )
+                spans, rows = [both], backend.xp.flatnonzero(chosen)
+            for each, compression in zip(spans, outlet.compressions, strict=False):
+                encoded.append(each.take(rows).encode(backend, compression))
+        return encoded
 
 
-@njit(nogil=True, cache=True)
-def _sums(
-    counts: np.ndarray, best: np.ndarray, called: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The counts of `FilterCounts`; then sums of `best` and histograms, unmatched and matched.
-
-    It is one loop because each NumPy call would queue for the GIL behind the other chunks' threads.
-    """
-    by_filter = np.zeros((4, len(counts)), np.int64)
-    by_call = np.zeros((2, len(best)), np.int64)
-    histograms = np.zeros((2, FRACTION_STEPS + 1), np.int64)
-    for record in range(best.shape[1]):
-        callers = 0
-        for each in range(len(counts)):
-            callers += called[each, record]
-        for each in range(len(counts)):
-            by_filter[0, each] += counts[each, _KMERS, record]
-            by_filter[1, each] += counts[each, _HITS, record]
-            by_filter[2, each] += called[each, record]
-            by_filter[3, each] += called[each, record] & (callers == 1)
-        matched = min(callers, 1)
-        for row in (_LENGTH, _KMERS, _HITS):
-            by_call[matched, row] += best[row, record]
-        hits, kmers = best[_HITS, record], best[_KMERS, record]
-        histograms[matched, math.ceil(hits * FRACTION_STEPS / max(kmers, 1))] += 1
-    return by_filter, by_call, histograms
+def _in_output_order(backend: Backend, tallies: list[list[Array]]) -> Array:
+    """By filter, count and record, from a tally for each filter and file: so mates alternate."""
+    first = tallies[0]
+    dtype = np.result_type(*(tally.dtype for each in tallies for tally in each))
+    counts = backend.xp.empty((len(tallies), len(first[0]), len(first) * first[0].shape[1]), dtype)
+    for row, each in enumerate(tallies):
+        for side, tally in enumerate(each):
+            counts[row, :, side :: len(each)] = tally
+    return counts
 
 
-def _of_best_filter(counts: np.ndarray, called: np.ndarray) -> np.ndarray:
-    """Each record's counts from the filter with most hits, among those that call it if any do."""
-    if len(counts) == 1:
-        return counts[0]
-    best = np.argmax(counts[:, _HITS].astype(np.int64) + (called.astype(np.int64) << 62), axis=0)
-    return np.take_along_axis(counts, best[None, None], axis=0)[0]
-
-
-def _evidence(
-    context: Context, sides: list[_Side], best: np.ndarray, called: np.ndarray
-) -> Evidence:
-    return Evidence(
-        tuple(side.chunk.file for side in sides),
-        [host_ids(context.backend, *side.records.ids) for side in sides if side.records.ids],
-        best.astype(narrowest_dtype(int(best.max(initial=0)))),
-        called,
-        sides[0].chunk.is_first,
+def _details(
+    backend: Backend, chunks: Sequence[Chunk], sides: Sequence[Records], summed: Summed
+) -> Details:
+    return Details(
+        tuple(chunk.file for chunk in chunks),
+        [host_ids(backend, *records.ids) for records in sides if records.ids],
+        backend.download(summed.best),
+        backend.download(summed.called).view(np.bool_),
+        chunks[0].is_first,
     )

@@ -7,11 +7,12 @@ from typing import Any
 
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.errors import writing
+from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.screening.job import Screened
 from sbf_dask.screening.selection import Encoded
 from sbf_dask.screening.summary import ScreenSummary
-from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
-from sbf_dask.storage.compression import compress, compression_of
+from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.compression import compression_of
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +33,7 @@ class _ReadFile:
         self._is_unterminated = encoded.is_unterminated
 
     def finish(self) -> None:
-        if not self.size:  # a file of no bytes is not valid gzip or zstd
-            self._write([compress(b"", compression_of(self._target))])
+        self._write([ending(compression_of(self._target))])
 
     def _write(self, pieces: list[Any]) -> None:
         with writing(self._target):
@@ -49,14 +49,13 @@ class SampleWriter:
     ) -> None:
         self.summary = empty
         self._files = [_ReadFile(outputs, target) for target in targets]
-        self._has_pipes = sum(map(is_stream, targets)) > 1
 
     def add(self, screened: Screened) -> None:
         if screened.protein_file:
             logger.warning(protein_message(screened.protein_file))
         self.summary += screened.summary
-        if self._has_pipes:
-            # An aligner reads its two pipes in step, so filling one first would stall us both.
+        if sum(bool(encoded.pieces) for encoded in screened.encoded) > 1:
+            # One core cannot write as fast as a GPU deflates.
             with ThreadPoolExecutor(len(self._files)) as threads:
                 list(threads.map(_ReadFile.add, self._files, screened.encoded))
         else:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbf_dask.bloom.reports import Rows, binary_array, from_numpy, report_batch, report_schema
-from sbf_dask.screening.job import Evidence, Screened
+from sbf_dask.screening.job import Details, Screened
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import open_report
 from sbf_dask.threads import map_ahead
@@ -29,9 +29,9 @@ def reported(
 
         def convert(numbered: tuple[int, Screened]) -> tuple[Screened, Any]:
             first, screened = numbered
-            assert screened.evidence is not None
-            batch = _batch(screened.evidence, first, shared)
-            for field, called in zip(extra, screened.evidence.called, strict=False):
+            assert screened.details is not None
+            batch = _batch(screened.details, first, shared)
+            for field, called in zip(extra, screened.details.called, strict=False):
                 batch = batch.append_column(field, from_numpy(called.astype(np.int8)))
             return screened, writer.encode(batch)
 
@@ -44,23 +44,23 @@ def _numbered(results: Iterable[Screened]) -> Generator[tuple[int, Screened], No
     """Each chunk that has records, with the position of its first record in its file."""
     first = 0
     for screened in results:
-        if screened.evidence and screened.evidence.is_first:
+        if screened.details and screened.details.is_first:
             first = 0
         if screened.extent.records:
             yield first, screened
         first += screened.extent.records
 
 
-def _batch(evidence: Evidence, first: int, schema: pa.Schema) -> pa.RecordBatch:
+def _batch(details: Details, first: int, schema: pa.Schema) -> pa.RecordBatch:
     """Rows of two files alternate, as their mates would in one."""
-    step, matched = len(evidence.files), evidence.called.max(axis=0)
+    step, matched = len(details.files), details.called.max(axis=0)
     batches = [
         report_batch(
-            Rows(file, first, evidence.counts[:, side::step], binary_array(*ids)),
+            Rows(file, first, details.counts[:, side::step], binary_array(*ids)),
             matched[side::step].copy(),
             schema,
         )
-        for side, (file, ids) in enumerate(zip(evidence.files, evidence.ids, strict=True))
+        for side, (file, ids) in enumerate(zip(details.files, details.ids, strict=True))
     ]
     if step == 1:
         return batches[0]

@@ -1,54 +1,13 @@
-"""Cutting chosen records out of a chunk's text and compressing them, on all cores."""
+"""Choosing records of a chunk, in the back end's memory. No text is copied until it is encoded."""
 
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from sbf_dask.reads.chunk import Format
-from sbf_dask.reads.parser import gather, is_space
-from sbf_dask.storage.compression import compress
-from sbf_dask.threads import parallel_map
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.interface import Backend
 
-_PIECE_BYTES = 2 << 20  # stays in a core's cache between being gathered and being compressed
 _LINE_FEED = 10
-
-
-class Spans(NamedTuple):
-    """Record i is `text[starts[i]:stops[i]]`."""
-
-    text: np.ndarray
-    starts: np.ndarray
-    stops: np.ndarray
-
-    @classmethod
-    def of(
-        cls, text: np.ndarray, kind: Format, offsets: np.ndarray, lengths: np.ndarray
-    ) -> "Spans":
-        stops = np.append(offsets[1:], len(text))[: len(offsets)]
-        if kind == "fastq":
-            _drop_blank_lines(text, stops, lengths)
-        return cls(text, offsets, stops)
-
-    def take(self, chosen: np.ndarray | slice) -> "Spans":
-        return Spans(self.text, self.starts[chosen], self.stops[chosen])
-
-    def is_unterminated(self) -> bool:
-        """Whether the last record came from the end of a file with no final line feed."""
-        return len(self.stops) > 0 and bool(self.text[self.stops[-1] - 1] != _LINE_FEED)
-
-    def interleaved_with(self, mates: "Spans") -> "Spans":
-        ending = np.full(int(self.is_unterminated()), _LINE_FEED, np.uint8)
-        shift = len(self.text) + len(ending)
-        stops = self.stops.copy()
-        stops[-1:] += len(ending)
-        return Spans(
-            np.concatenate([self.text, ending, mates.text]),
-            np.column_stack([self.starts, mates.starts + shift]).ravel(),
-            np.column_stack([stops, mates.stops + shift]).ravel(),
-        )
 
 
 class Encoded(NamedTuple):
@@ -58,53 +17,31 @@ class Encoded(NamedTuple):
     is_unterminated: bool
 
 
-def encode(selections: Sequence[tuple[Spans, str | None]]) -> list[Encoded]:
-    """The bytes of each selection of records, in its compression."""
-    work = [
-        (number, piece, compression)
-        for number, (spans, compression) in enumerate(selections)
-        for piece in _pieces(spans)
-    ]
-    encoded = [Encoded([], spans.is_unterminated()) for spans, _ in selections]
-    done = parallel_map(lambda item: compress(_joined(*item[1]).data, item[2]), work)
-    for (number, _, _), piece in zip(work, done, strict=True):
-        encoded[number].pieces.append(np.frombuffer(piece, np.uint8))
-    return encoded
+class Spans(NamedTuple):
+    """Record i is `text[starts[i]:stops[i]]`."""
 
+    text: Array
+    starts: Array
+    stops: Array
 
-def _pieces(spans: Spans) -> list[Spans]:
-    bounds = _piece_bounds(spans.starts, spans.stops, _PIECE_BYTES).tolist()
-    return [spans.take(slice(first, stop)) for first, stop in pairwise(bounds)]
+    def take(self, rows: Array | slice) -> "Spans":
+        return Spans(self.text, self.starts[rows], self.stops[rows])
 
+    def is_unterminated(self, backend: Backend) -> bool:
+        """Whether the last record came from the end of a file with no final line feed."""
+        for stop in backend.download(self.stops[-1:]).tolist():
+            return bool(backend.download(self.text[stop - 1 : stop])[0] != _LINE_FEED)
+        return False
 
-@njit(nogil=True, cache=True)
-def _piece_bounds(starts: np.ndarray, stops: np.ndarray, piece_bytes: int) -> np.ndarray:
-    """0, then the record before which each piece stops."""
-    bounds, size = [0], 0
-    for record in range(len(starts)):
-        size += stops[record] - starts[record]
-        if size >= piece_bytes or record == len(starts) - 1:
-            bounds.append(record + 1)
-            size = 0
-    return np.array(bounds)
+    def interleaved_with(self, mates: "Spans", backend: Backend) -> "Spans":
+        ending = np.full(int(self.is_unterminated(backend)), _LINE_FEED, np.uint8)
+        starts, stops = backend.xp.empty((2, 2 * len(self.starts)), np.int64)
+        starts[0::2], starts[1::2] = self.starts, mates.starts + len(self.text) + len(ending)
+        stops[0::2], stops[1::2] = self.stops, mates.stops + len(self.text) + len(ending)
+        stops[-2:-1] += len(ending)
+        return Spans(backend.join([self.text, backend.upload(ending), mates.text]), starts, stops)
 
-
-@njit(nogil=True, cache=True)
-def _joined(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    sizes = stops - starts
-    ends = np.cumsum(sizes)
-    return gather(text, starts, sizes, ends - sizes, ends[-1])
-
-
-@njit(nogil=True, cache=True)
-def _drop_blank_lines(text: np.ndarray, stops: np.ndarray, lengths: np.ndarray) -> None:
-    """Blank lines between FASTQ records belong to neither, and may fall in either's chunk."""
-    for record in range(len(stops)):
-        stop = stops[record]
-        while stop > 0 and is_space(text[stop - 1]):
-            stop -= 1
-        line_feeds = 1 if lengths[record] else 2  # an empty read's quality line is blank
-        while line_feeds and stop < stops[record]:
-            line_feeds -= text[stop] == _LINE_FEED
-            stop += 1
-        stops[record] = stop
+    def encode(self, backend: Backend, compression: str | None) -> Encoded:
+        if not len(self.starts):
+            return Encoded([], False)
+        return Encoded(backend.encode(*self, compression), self.is_unterminated(backend))

@@ -9,11 +9,12 @@ from sbf_dask.engine.base import Progress
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.reads.inputs import FastxInput, Input, Sources, fastx_inputs
-from sbf_dask.reads.mates import MatedInput, begin_as_mates
+from sbf_dask.reads.mates import MatedInput
 from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import Outlet, ScreenJob
 from sbf_dask.screening.names import check_name, name_of_file
 from sbf_dask.screening.outputs import SampleWriter
+from sbf_dask.screening.pairs import begin_as_mates
 from sbf_dask.screening.report import reported
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
 from sbf_dask.screening.summary_files import SummaryFiles

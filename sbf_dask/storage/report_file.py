@@ -8,8 +8,9 @@ from typing import Any, BinaryIO, Protocol
 import pyarrow as pa
 
 from sbf_dask.errors import UsageError, writing
+from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.storage.atomic import AtomicOutputs, Target
-from sbf_dask.storage.compression import compress, compression_of
+from sbf_dask.storage.compression import compression_of
 
 _ROW_GROUP_ROWS = 1 << 18
 
@@ -52,7 +53,7 @@ class _Tsv:
         self._header = b""
 
     def close(self) -> None:
-        self.write(b"")
+        self.write(ending(self._compression))
         self._file.close()
 
 

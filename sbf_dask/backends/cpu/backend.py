@@ -1,16 +1,16 @@
 """`Backend` on the CPU: arrays are NumPy's, and nothing is asynchronous."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from sbf_dask.backends.cpu import counting
+from sbf_dask.backends.cpu import counting, screening
 from sbf_dask.backends.cpu.kernels import CpuKernels
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.host import free_memory
 from sbf_dask.reads import parser
+from sbf_dask.reads.backend import HostReading
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.threads import parallel_map
@@ -21,7 +21,7 @@ def _pieces(size: int, item_bytes: int = 1) -> list[slice]:
     return [slice(start, start + step) for start in range(0, size, step)]
 
 
-class CpuBackend:
+class CpuBackend(HostReading):
     name = "cpu"
     xp: Any = np
 
@@ -30,9 +30,6 @@ class CpuBackend:
 
     def memory_name(self) -> str:
         return "host memory"
-
-    def slot(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def synchronize(self) -> None:
         """Nothing is ever queued."""
@@ -47,7 +44,7 @@ class CpuBackend:
     def upload(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    keep = download = upload
+    keep = upload
 
     def fill(self, target: np.ndarray, read: Callable[[np.ndarray, int], None]) -> None:
         parallel_map(lambda piece: read(target[piece], piece.start), _pieces(len(target)))
@@ -63,7 +60,11 @@ class CpuBackend:
         return sum(parts, np.zeros(257, np.int64))
 
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
-        return parser.parse_on_host(chunk, symbol_width, with_ids)
+        return parser.parse_on_host(chunk, chunk.read(), symbol_width, with_ids)
+
+    check_mates = staticmethod(screening.check_mates)
+    sum_records = staticmethod(screening.sum_records)
+    encode = staticmethod(screening.encode)
 
     def kernels(self, config: Config) -> CpuKernels:
         return CpuKernels(config)

@@ -3,7 +3,7 @@
 import ctypes
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -12,15 +12,19 @@ import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
-from sbf_dask.backends.gpu import parser, transfers
+from sbf_dask.backends.gpu import decoding, deflater, parser, screening, transfers
+from sbf_dask.backends.gpu.buffers import DeviceText, join
 from sbf_dask.backends.gpu.kernels import GpuKernels
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, size_text
-from sbf_dask.reads.chunk import Chunk, Records
-from sbf_dask.staging import SLOTS
+from sbf_dask.reads.backend import HostReading
+from sbf_dask.reads.chunk import Chunk, Format, Records, RecordStarts
+from sbf_dask.reads.codecs import compress
+from sbf_dask.reads.streams import Piece, Stored
+from sbf_dask.threads import parallel_map
 
-_SMALL_BYTES = 1 << 20
+_HOST_COMPRESS_BYTES = 2 << 20
 
 
 def unpooled(size_bytes: int) -> Array:
@@ -45,11 +49,10 @@ def _device_identity(index: int) -> str:
     return str(uuid.UUID(bytes=name.raw))
 
 
-def _empty_pools(device: int, slots: list[tuple[Any, Any]]) -> None:
+def _empty_pool(device: int, pool: Any) -> None:
     """CuPy does not free a pool's blocks when the pool is dropped."""
     with cupy.cuda.Device(device):
-        for _, pool in slots:
-            pool.free_all_blocks()
+        pool.free_all_blocks()
 
 
 class GpuBackend:
@@ -58,13 +61,14 @@ class GpuBackend:
 
     def __init__(self, staging_memory: int | None, threads_per_block: int | None) -> None:
         self.device = cupy.cuda.Device().id
-        self._staging_memory = staging_memory
         self._threads_per_block = threads_per_block
         self._kernels: dict[Config, GpuKernels] = {}
         self._shards = Program("shards.cu")
-        self._slots: list[tuple[Any, Any]] = []  # every stream and pool made so far
-        self._idle_slots: list[tuple[Any, Any]] = []
-        weakref.finalize(self, _empty_pools, self.device, self._slots).atexit = False
+        # It keeps each stream's blocks apart, and frees those that are idle when memory runs out.
+        self._pool = cupy.cuda.MemoryPool()
+        self._pool.set_limit(size=staging_memory or 0)
+        self._idle_streams: dict[str, list[Any]] = {}  # by role
+        weakref.finalize(self, _empty_pool, self.device, self._pool).atexit = False
 
     def free_bytes(self) -> int:
         return cupy.cuda.Device(self.device).mem_info[0]
@@ -73,20 +77,19 @@ class GpuBackend:
         return f"GPU {_device_identity(self.device)}"
 
     def staging_held_bytes(self) -> int:
-        """Pools only grow, so this is also the most that staging has needed."""
-        return sum(pool.total_bytes() for _, pool in self._slots)
+        """The pool shrinks only when it must, so this is about the most that staging has needed."""
+        return self._pool.total_bytes()
 
     @contextmanager
-    def slot(self) -> Iterator[None]:
+    def slot(self, role: str = "job") -> Iterator[None]:
+        idle = self._idle_streams.setdefault(role, [])
         with cupy.cuda.Device(self.device):
             try:
-                stream, pool = self._idle_slots.pop()
+                stream = idle.pop()
             except IndexError:
-                stream, pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
-                pool.set_limit(size=(self._staging_memory or 0) // SLOTS)
-                self._slots.append((stream, pool))
+                stream = cupy.cuda.Stream(non_blocking=True)
             try:
-                with stream, cupy.cuda.using_allocator(pool.malloc):
+                with stream, cupy.cuda.using_allocator(self._pool.malloc):
                     yield
             except cupy.cuda.memory.OutOfMemoryError as error:
                 raise ResourceError(
@@ -94,7 +97,7 @@ class GpuBackend:
                 ) from None
             finally:
                 stream.synchronize()
-                self._idle_slots.append((stream, pool))
+                idle.append(stream)
 
     def finish_slot(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
@@ -108,19 +111,10 @@ class GpuBackend:
             memory.fill(0)
         return memory.view(np.uint64)
 
-    def upload(self, array: np.ndarray) -> Array:
-        if array.nbytes <= _SMALL_BYTES:
-            return cupy.asarray(array)
-        return self._copy_into(cupy.empty(array.nbytes, np.uint8), array)
-
     def keep(self, array: np.ndarray) -> Array:
-        return self._copy_into(unpooled(array.nbytes), array)
+        return transfers.copy_into(unpooled(array.nbytes), array)
 
-    def _copy_into(self, target: Array, array: np.ndarray) -> Array:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        self.fill(target, lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)]))
-        return target.view(array.dtype).reshape(array.shape)
-
+    upload = staticmethod(transfers.upload)
     download = staticmethod(transfers.download)
     fill = staticmethod(transfers.fill)
     drain = staticmethod(transfers.drain)
@@ -133,17 +127,49 @@ class GpuBackend:
         self._shards.launch_each("count_bits", min(shards, 1 << 19), words, shards, counts)
         return self.download(counts).astype(np.int64)
 
+    load = staticmethod(decoding.load)
+    join = staticmethod(join)
+
+    def hold(self, data: Array) -> DeviceText:
+        return DeviceText(data)
+
+    def decode(self, stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
+        return decoding.decode(stored, piece_bytes, self.slot)
+
+    def find_records(self, data: Array, kind: Format, is_final: bool) -> RecordStarts:
+        if not len(data):
+            return RecordStarts(*cupy.zeros((2, 1), np.int64))
+        if found := parser.find_records(data, kind, is_final):
+            return found
+        offsets, lines, problem = HostReading().find_records(self.download(data), kind, is_final)
+        return RecordStarts(self.upload(offsets), self.upload(lines), problem)
+
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
-        if chunk.size:
-            text = parser.byte_buffer(chunk.size)
-            with chunk.reader() as read:
-                self.fill(text, read)
-            records = parser.parse_on_device(chunk, text, symbol_width, with_ids)
-            if records is not None:
-                return records
+        text = self.load(chunk.text, chunk.prefix)
+        records = parser.parse_on_device(chunk, text, symbol_width, with_ids) if len(text) else None
+        if records is not None:
+            return records
         from sbf_dask.reads.parser import parse_on_host  # Numba is slow to import
 
-        return parse_on_host(chunk, symbol_width, with_ids).moved(self.upload)
+        return parse_on_host(chunk, self.download(text), symbol_width, with_ids).moved(self.upload)
+
+    check_mates = staticmethod(screening.check_mates)
+    sum_records = staticmethod(screening.sum_records)
+
+    def encode(
+        self, text: Array, starts: Array, stops: Array, compression: str | None
+    ) -> list[np.ndarray]:
+        joined = parser.join_spans(text, starts, stops)
+        if compression == ".gz" and deflater.library():
+            parts = deflater.deflate(joined, len(text) // 2)  # which takes 19 times as much memory
+            return [piece for part in parts for piece in transfers.download_pieces(part)]
+        pieces = transfers.download_pieces(joined)
+        if compression is None:
+            return pieces
+        step = _HOST_COMPRESS_BYTES
+        slices = (piece[at : at + step] for piece in pieces for at in range(0, len(piece), step))
+        packed = parallel_map(lambda part: compress(part.data, compression), slices)
+        return [np.frombuffer(part, np.uint8) for part in packed]
 
     def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
         """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""

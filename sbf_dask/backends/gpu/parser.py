@@ -7,11 +7,17 @@ import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
+from sbf_dask.backends.gpu.buffers import GROUP_BYTES, byte_buffer
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download
-from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk, Records
-
-_GROUP_BYTES = 64
+from sbf_dask.reads.chunk import (
+    MAX_READ_LETTERS,
+    MAX_TITLE_BYTES,
+    Chunk,
+    Format,
+    Records,
+    RecordStarts,
+)
 
 
 @cache
@@ -35,12 +41,6 @@ def _sizes(count: int) -> Array:
     return cupy.zeros(count + 1, np.int64)
 
 
-def byte_buffer(size: int) -> Array:
-    """Kernels may touch a group's worth past the end. Sizes come in steps, so blocks get reused."""
-    step = max(1 << size.bit_length() >> 5, _GROUP_BYTES)
-    return cupy.empty(-(-(size + _GROUP_BYTES) // step) * step, np.uint8)[:size]
-
-
 def gather(
     data: Array,
     segments: tuple[Array, Array, Array],
@@ -55,6 +55,37 @@ def gather(
     return gathered
 
 
+def join_spans(text: Array, starts: Array, stops: Array) -> Array:
+    sizes = _sizes(len(starts))
+    cupy.subtract(stops, starts, out=sizes[1:])
+    targets = cupy.cumsum(sizes)
+    return gather(text, (cupy.ascontiguousarray(starts), sizes[1:], targets), _last(targets))
+
+
+def find_records(text: Array, kind: Format, is_final: bool) -> RecordStarts | None:
+    """None means that the host parser must do it, as it must if there is no whole record."""
+    line_starts, status = _find_lines(text), cupy.zeros(2, np.uint64)
+    lines = len(line_starts) - 1
+    if kind == "fastq":
+        count = (lines - (not is_final and _last(line_starts) > len(text))) // 4
+        offsets, firsts = _items(count + 1), _items(count + 1)
+        _run(
+            *("fastq_starts", count + 1, text, len(text), line_starts, lines, count, is_final),
+            *(MAX_TITLE_BYTES, MAX_READ_LETTERS, offsets, firsts, status),
+        )
+    else:
+        titles, letters = _sizes(lines), _sizes(lines)
+        arguments = (text, line_starts, lines, MAX_TITLE_BYTES, titles, letters, status)
+        _run("fasta_lines", lines, *arguments)
+        titles = cupy.cumsum(titles)
+        count = max(_last(titles) - (not is_final), 0)
+        offsets, firsts = _items(count + 1), _items(count + 1)
+        _run(
+            "fasta_starts", count + 1, len(text), line_starts, titles, lines, count, offsets, firsts
+        )
+    return RecordStarts(offsets, firsts) if count and not download(status)[0] else None
+
+
 def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Records | None:
     """Parse `text`, a `byte_buffer` of the chunk. None means that the host parser must do it."""
     line_starts = _find_lines(text)
@@ -65,8 +96,12 @@ def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Re
     if records is None or is_irregular:
         return None
     line_feeds = len(line_starts) - 1 - (_last(line_starts) > len(text))
+    stops = _items(len(records))
+    stops[:-1] = records.offsets[1:]
+    stops[-1:].fill(len(text))
     return replace(
         records,
+        stops=stops,
         longest=longest,
         line_feeds=line_feeds - chunk.prefix.count(b"\n"),
         ids=_find_ids(text, records.offsets) if with_ids else None,
@@ -74,7 +109,7 @@ def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Re
 
 
 def _find_lines(text: Array) -> Array:
-    groups = len(text) // _GROUP_BYTES + 1
+    groups = len(text) // GROUP_BYTES + 1
     masks, counts = cupy.empty(groups, np.uint64), _items(groups)
     _run("find_line_feeds", groups, text, len(text), masks, counts)
     sums = cupy.cumsum(counts)

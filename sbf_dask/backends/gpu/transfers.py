@@ -14,9 +14,10 @@ from sbf_dask.threads import parallel_map
 # Threads take turns at the GIL between calls, which limits the pieces a second, not their bytes.
 _PIECE_BYTES = 32 << 20
 _DOWNLOAD_BYTES = 8 << 20
+_SMALL_BYTES = 1 << 20
 
 
-def _pinned(size: int) -> np.ndarray:
+def pinned(size: int) -> np.ndarray:
     """From CuPy's pool, to which it returns when dropped."""
     return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
@@ -26,7 +27,7 @@ def download(array: Array) -> np.ndarray:
     source = cupy.ascontiguousarray(array).reshape(-1).view(np.uint8)
     target, buffer = (
         host.reshape(-1).view(np.uint8),
-        _pinned(min(host.nbytes, _DOWNLOAD_BYTES) or 1),
+        pinned(min(host.nbytes, _DOWNLOAD_BYTES) or 1),
     )
     for at in range(0, host.nbytes, len(buffer)):
         piece = source[at : at + len(buffer)]
@@ -34,14 +35,37 @@ def download(array: Array) -> np.ndarray:
     return host
 
 
-def fill(target: Array, read: Callable[[np.ndarray, int], None]) -> None:
+def download_pieces(data: Array) -> list[np.ndarray]:
+    """Bytes left in the pinned memory that they arrive in, for whoever only writes them out."""
+    pieces = [data[at : at + _DOWNLOAD_BYTES] for at in range(0, len(data), _DOWNLOAD_BYTES)]
+    buffers = [piece.get(out=pinned(len(piece)), blocking=False) for piece in pieces]
+    cupy.cuda.get_current_stream().synchronize()
+    return buffers
+
+
+def upload(array: np.ndarray) -> Array:
+    if array.nbytes <= _SMALL_BYTES:
+        return cupy.asarray(array)
+    return copy_into(cupy.empty(array.nbytes, np.uint8), array)
+
+
+def copy_into(target: Array, array: np.ndarray) -> Array:
+    """The bytes of `target`, with the shape and content of `array`."""
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    fill(target, lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)]))
+    return target.view(array.dtype).reshape(array.shape)
+
+
+def fill(
+    target: Array, read: Callable[[np.ndarray, int], None], piece_bytes: int = _PIECE_BYTES
+) -> None:
     def copy(piece: Array, buffer: np.ndarray, offset: int) -> None:
         read(buffer, offset)
         piece.set(buffer, stream)
         stream.synchronize()
 
     stream = cupy.cuda.get_current_stream()
-    _in_pieces(target, copy)
+    _in_pieces(target, copy, piece_bytes)
 
 
 def drain(source: Array, write: Callable[[np.ndarray, int], None]) -> None:
@@ -49,10 +73,12 @@ def drain(source: Array, write: Callable[[np.ndarray, int], None]) -> None:
     _in_pieces(source, lambda piece, buffer, offset: write(piece.get(stream, out=buffer), offset))
 
 
-def _in_pieces(array: Array, copy: Callable[[Array, np.ndarray, int], None]) -> None:
+def _in_pieces(
+    array: Array, copy: Callable[[Array, np.ndarray, int], None], piece_bytes: int = _PIECE_BYTES
+) -> None:
     def one(offset: int) -> None:
         with cupy.cuda.Device(array.device.id):
-            piece = array[offset : offset + _PIECE_BYTES]
-            copy(piece, _pinned(len(piece)), offset)
+            piece = array[offset : offset + piece_bytes]
+            copy(piece, pinned(len(piece)), offset)
 
-    parallel_map(one, range(0, len(array), _PIECE_BYTES))
+    parallel_map(one, range(0, len(array), piece_bytes))

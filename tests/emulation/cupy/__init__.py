@@ -28,7 +28,8 @@ class ndarray(np.ndarray):
 
     @property
     def data(self):
-        return types.SimpleNamespace(ptr=self.ctypes.data)
+        ptr = self.ctypes.data
+        return types.SimpleNamespace(ptr=ptr, memset_async=functools.partial(ctypes.memset, ptr))
 
     @property
     def device(self):
@@ -58,6 +59,8 @@ class ndarray(np.ndarray):
 def _on_device(value):
     if isinstance(value, tuple):
         return tuple(map(_on_device, value))
+    if type(value) is np.ndarray and value.base is None:
+        cuda.charge(value)
     return np.asarray(value).view(ndarray) if isinstance(value, np.ndarray | np.generic) else value
 
 
@@ -65,7 +68,7 @@ def empty(shape, dtype=float):
     """Poisoned, so that reading what no kernel wrote shows."""
     array = np.empty(shape, dtype)
     array.reshape(-1).view(np.uint8)[:] = 0xA5
-    return array.view(ndarray)
+    return _on_device(array)
 
 
 def asarray(array, dtype=None):

@@ -1,7 +1,9 @@
 """Streams, events and memory of the stand-in: one device, on which nothing is asynchronous."""
 
 import contextlib
+import threading
 import types
+import weakref
 
 import numpy as np
 
@@ -61,7 +63,23 @@ class Device(_Queue):
         return {"MaxSharedMemoryPerBlockOptin": 227 * 1024, "MultiProcessorCount": 2}
 
 
-Stream = Event = get_current_stream = using_allocator = _Queue
+Stream = Event = get_current_stream = _Queue
+_current = threading.local()
+
+
+@contextlib.contextmanager
+def using_allocator(malloc):
+    before, _current.pool = getattr(_current, "pool", None), getattr(malloc, "__self__", None)
+    try:
+        yield
+    finally:
+        _current.pool = before
+
+
+def charge(array):
+    """Count a new array against this thread's pool, for as long as it lives."""
+    if isinstance(pool := getattr(_current, "pool", None), MemoryPool):
+        pool.charge(array)
 
 
 class Memory:
@@ -83,16 +101,40 @@ def alloc_pinned_memory(size):
 
 
 class MemoryPool:
+    """It holds the most that has been in use at once, as if no block were ever wasted."""
+
+    def __init__(self):
+        self._limit = self._used = self._held = 0
+        self._lock = threading.RLock()
+
+    def charge(self, array):
+        with self._lock:
+            if self._limit and self._used + array.nbytes > self._limit:
+                raise OutOfMemoryError(f"{self._used} + {array.nbytes} is over {self._limit}")
+            self._add(array.nbytes)
+        weakref.finalize(array, self._add, -array.nbytes).atexit = False
+
+    def _add(self, size):
+        with self._lock:
+            self._used += size
+            self._held = max(self._held, self._used)
+
     def malloc(self, size):
-        return MemoryPointer(Memory(size), 0)
+        memory = Memory(size)
+        self.charge(memory.array)
+        return MemoryPointer(memory, 0)
 
     def set_limit(self, size):
-        pass
+        self._limit = size
 
     def free_all_blocks(self):
-        pass
+        self._held = self._used
 
     def total_bytes(self):
-        return 0
+        return self._held
 
-    used_bytes = free_bytes = total_bytes
+    def used_bytes(self):
+        return self._used
+
+    def free_bytes(self):
+        return self._held - self._used

@@ -1,5 +1,7 @@
 // Enough of CUDA C++ to run the kernels under g++. Blocks run one after another; the threads of a
 // block are coroutines that switch at barriers and warp collectives.
+#undef _FORTIFY_SOURCE  // which forbids jumping from one stack to another
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -35,16 +37,20 @@ namespace emulation {
 
 using Value = unsigned long long;
 struct Meeting { int arrived = 0; unsigned round = 0; Value values[2][32]; };
-struct Thread { ucontext_t context; std::vector<char> stack; bool done; };
+struct Thread { jmp_buf place; char* stack; bool done; };
 
 static std::vector<Thread> threads(1024);
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static std::map<std::pair<unsigned, unsigned>, Meeting> meetings;  // by warp and lane mask
 static unsigned running, at_barrier, barrier_round;
 static bool progressed;
 static std::function<void()> body;
 
-inline void pause() { swapcontext(&threads[threadIdx.x].context, &scheduler); }
+// `swapcontext` makes a system call each time, so contexts only give each thread its stack.
+__attribute__((noinline)) inline void swap(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
+}
+inline void pause() { swap(threads[threadIdx.x].place, scheduler); }
 
 // Wait for every lane in `mask`, and return the value that each brought.
 inline const Value* meet(unsigned mask, Value value) {
@@ -58,24 +64,36 @@ inline const Value* meet(unsigned mask, Value value) {
   return meeting.values[round & 1];
 }
 
-inline void run_thread() { body(); threads[threadIdx.x].done = progressed = true; running--; }
+// Not inlined: a stack outlives the Python thread, and so must not keep addresses of its locals.
+__attribute__((noinline)) inline void run_body() {
+  body();
+  threads[threadIdx.x].done = progressed = true;
+  running--;
+}
+
+inline void run_thread() {
+  for (;; run_body()) pause();
+}
+
+__attribute__((noinline)) inline void start_thread(Thread& thread) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {thread.stack = new char[1 << 17], 0, 1 << 17};
+  makecontext(&context, run_thread, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
 
 inline void run_block() {
   running = blockDim.x;
-  for (unsigned t = 0; t < blockDim.x; t++) {
-    Thread& thread = threads[t];
-    thread.stack.resize(1 << 17);
-    thread.done = false;
-    getcontext(&thread.context);
-    thread.context.uc_stack = {thread.stack.data(), 0, thread.stack.size()};
-    thread.context.uc_link = &scheduler;
-    makecontext(&thread.context, run_thread, 0);
+  for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
+    if (!threads[threadIdx.x].stack) start_thread(threads[threadIdx.x]);
+    threads[threadIdx.x].done = false;
   }
   while (running) {
     progressed = false;
     for (unsigned t = 0; t < blockDim.x; t++) {
       threadIdx.x = blockIdx.x % 2 ? blockDim.x - 1 - t : t;  // both orders expose missing barriers
-      if (!threads[threadIdx.x].done) swapcontext(&scheduler, &threads[threadIdx.x].context);
+      if (!threads[threadIdx.x].done) swap(scheduler, threads[threadIdx.x].place);
     }
     if (running && at_barrier == running) { at_barrier = 0; barrier_round++; progressed = true; }
     if (!progressed) { fputs("deadlock: a collective lacks some threads\n", stderr); abort(); }
@@ -130,6 +148,9 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, int by) {
 template <class T> T __shfl_down_sync(unsigned mask, T value, int by) {
   const int lane = threadIdx.x % 32;
   return __shfl_sync(mask, value, lane + by < 32 ? lane + by : lane);
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int by) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ by);
 }
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return emulation::fold(mask, vote, 0, [](auto all, auto v, int lane) { return all | v << lane; });
@@ -192,6 +213,7 @@ template <class T> void __stcs(T* to, T value) { *to = value; }
 ATOMIC(atomicAdd, old + value)
 ATOMIC(atomicOr, old | value)
 ATOMIC(atomicAnd, old & value)
+ATOMIC(atomicXor, old ^ value)
 ATOMIC(atomicMax, std::max(old, value))
 ATOMIC(atomicMin, std::min(old, value))
 ATOMIC(atomicExch, value)

@@ -1,0 +1,4 @@
+// Inflating a batch of a gzip stream on all of a GPU. backends/gpu/inflater.py gives the order.
+#include "search.cuh"
+#include "decode.cuh"
+#include "resolve.cuh"

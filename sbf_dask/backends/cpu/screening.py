@@ -1,0 +1,138 @@
+"""The steps of a screen on the host that need no filter, as kernels/screen.cu has them."""
+
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from sbf_dask.backends.base import COUNTS
+from sbf_dask.backends.sums import FRACTION_STEPS, Summed, Totals
+from sbf_dask.compiling import compiled
+from sbf_dask.reads.codecs import BGZF_TEXT_BYTES, compress
+from sbf_dask.reads.parser import frozen, gather
+from sbf_dask.threads import parallel_map
+
+Ids = tuple[np.ndarray, np.ndarray]
+
+_LENGTH, _KMERS, _HITS = map(COUNTS.index, ("length", "kmers", "hits"))
+_SLASH, _DOT, _ZERO, _ONE, _THREE, _NINE, _A, _R, _Z = b"/.0139arz"
+_LOWER = 32
+_ARE_MARKS = np.zeros((256, 256), np.bool_)
+_ARE_MARKS[[*b"011fF"], [*b"123rR"]] = True
+_PIECE_BYTES = 32 * BGZF_TEXT_BYTES  # stays in a core's cache between gathering and compressing
+
+
+def check_mates(first: Ids, second: Ids, step: int) -> int | None:
+    pairs = (len(first[1]) - 1) // step
+    pair = _first_wrong(*first, *second, step, pairs)
+    return pair if pair < pairs else None
+
+
+@compiled(nogil=True)
+def _first_wrong(
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    mate_ids: np.ndarray,
+    mate_offsets: np.ndarray,
+    step: int,
+    pairs: int,
+) -> int:
+    for pair in range(pairs):
+        start, stop = _stem(ids, offsets, pair * step)
+        mate_start, mate_stop = _stem(mate_ids, mate_offsets, pair * step + step - 1)
+        if stop - start != mate_stop - mate_start:
+            return pair
+        for at in range(stop - start):
+            one, two = ids[np.uint64(start + at)], mate_ids[np.uint64(mate_start + at)]
+            if one != two and not (_ARE_MARKS[one, two] and _can_mark(ids[start:stop], at)):
+                return pair
+    return pairs
+
+
+@njit(inline="always")
+def _stem(ids: np.ndarray, offsets: np.ndarray, record: int) -> tuple[int, int]:
+    """Leaves out /1 and /2, and the /3 of runs whose second read is a barcode."""
+    start, stop = offsets[record], offsets[record + 1]
+    is_marked = stop - start >= 2 and ids[stop - 2] == _SLASH and _ONE <= ids[stop - 1] <= _THREE
+    return start, stop - 2 * is_marked
+
+
+@njit
+def _can_mark(name: np.ndarray, at: int) -> bool:
+    """A mark stands alone, or after a lone R. The 1 of SRR17.1 numbers a spot, and is none."""
+    after_r = at > 0 and name[at - 1] | _LOWER == _R and name[at] <= _NINE
+    if at == 0 or _is_in_word(name, at - 1 - after_r) or _is_in_word(name, at + 1):
+        return False
+    if at < 5 or name[at - 1] != _DOT or not name[1] == name[2] == _R - _LOWER:
+        return True
+    digit = 3
+    while _ZERO <= name[digit] <= _NINE:
+        digit += 1
+    return digit < at - 1
+
+
+@njit
+def _is_in_word(name: np.ndarray, at: int) -> bool:
+    return 0 <= at < len(name) and (_ZERO <= name[at] <= _NINE or _A <= name[at] | _LOWER <= _Z)
+
+
+def sum_records(counts: np.ndarray, alone: np.ndarray, paired: bool) -> Summed:
+    summed = Summed(
+        np.empty_like(counts[0]),
+        np.empty_like(alone),
+        np.empty_like(alone[0]),
+        Totals.within(np.zeros(Totals.size(len(counts)), np.int64)),
+    )
+    _sum_records(counts, alone, int(paired), *summed[:3], *summed.totals)
+    return summed
+
+
+@compiled(nogil=True)
+def _sum_records(
+    counts: np.ndarray,
+    alone: np.ndarray,
+    mate: int,
+    best: np.ndarray,
+    called: np.ndarray,
+    matched: np.ndarray,
+    by_call: np.ndarray,
+    histograms: np.ndarray,
+    by_filter: np.ndarray,
+) -> None:
+    for record in range(len(matched)):
+        callers = chosen = highest = 0
+        for each in range(len(counts)):
+            called[each, record] = alone[each, record] | alone[each, record ^ mate]
+            callers += called[each, record]
+            rank = (np.int64(alone[each, record]) << 32) + np.int64(counts[each, _HITS, record])
+            if rank > highest:
+                highest, chosen = rank, each
+        for each in range(len(counts)):
+            by_filter[each, 0] += counts[each, _KMERS, record]
+            by_filter[each, 1] += counts[each, _HITS, record]
+            by_filter[each, 2] += called[each, record]
+            by_filter[each, 3] += called[each, record] & (callers == 1)
+        for row in range(len(best)):
+            best[row, record] = counts[chosen, row, record]
+        matched[record] = is_matched = min(callers, 1)
+        kmers, hits = np.int64(best[_KMERS, record]), np.int64(best[_HITS, record])
+        by_call[is_matched, 0] += best[_LENGTH, record]
+        by_call[is_matched, 1] += kmers
+        by_call[is_matched, 2] += hits
+        histograms[is_matched, -(-hits * FRACTION_STEPS // max(kmers, 1))] += 1
+
+
+def encode(
+    text: np.ndarray, starts: np.ndarray, stops: np.ndarray, compression: str | None
+) -> list[np.ndarray]:
+    """Each core gathers a piece and compresses it."""
+    starts, sizes = np.ascontiguousarray(starts), stops - starts
+    targets = np.concatenate([[0], np.cumsum(sizes)])
+    firsts = np.searchsorted(targets, np.arange(0, targets[-1], _PIECE_BYTES)).tolist()
+
+    def piece(bounds: tuple[int, int]) -> np.ndarray:
+        rows, places = slice(*bounds), targets[bounds[0] : bounds[1] + 1] - targets[bounds[0]]
+        joined = gather(frozen(text), starts[rows], sizes[rows], places, places[-1])
+        return np.frombuffer(compress(joined.data, compression), np.uint8)
+
+    return parallel_map(piece, pairwise(sorted({*firsts, len(sizes)})))

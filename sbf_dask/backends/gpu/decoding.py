@@ -1,0 +1,126 @@
+"""From an input as it is stored to its text on the device."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, suppress
+from itertools import chain
+
+import numpy as np
+
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.gpu import inflater, transfers
+from sbf_dask.backends.gpu.buffers import DeviceText, byte_buffer, join
+from sbf_dask.backends.gpu.inflater import Kind, Place, Refused, inflate_batch
+from sbf_dask.backends.gpu.takeover import Takeover
+from sbf_dask.reads.read_ahead import ReadAhead
+from sbf_dask.reads.streams import Piece, Stored, decode_on_host
+from sbf_dask.reads.text import PIECE_BYTES, BgzfText, Text
+
+Slot = Callable[[str], AbstractContextManager[None]]
+
+_USUAL_RATIO = 4
+
+
+def load(text: Text, prefix: bytes = b"") -> Array:
+    """The prefix and the text as a `byte_buffer`."""
+    head = [transfers.upload(np.frombuffer(prefix, np.uint8))] if prefix else []
+    if isinstance(text, DeviceText):
+        return join([*head, text.data]) if prefix else text.data
+    if isinstance(text, BgzfText) and text.size:
+        with suppress(Refused):  # the host then finds the damaged block
+            return join([*head, _inflate_blocks(text)])
+    data = byte_buffer(len(prefix) + text.size)
+    if prefix:
+        data[: len(prefix)] = head[0]
+    with text.reader() as read:
+        transfers.fill(data[len(prefix) :], read)
+    return data
+
+
+def _inflate_blocks(text: BgzfText) -> Array:
+    members, size = text.stored - text.stored[0], int(text.plain[-1] - text.plain[0])
+    stored = byte_buffer(int(members[-1]))
+    with text.file.reader(int(text.stored[0])) as read:
+        transfers.fill(stored, read, PIECE_BYTES)
+    done = inflate_batch(stored, Place(), size, members[:-1])
+    if not done or (len(done.text), done.used_bytes + done.place.bit // 8) != (size, len(stored)):
+        raise Refused
+    return done.text[text.start - int(text.plain[0]) :][: text.size]
+
+
+def decode(stored: Stored, piece_bytes: int, slot: Slot) -> Generator[Piece, None, None]:
+    if not stored.is_gzip():
+        with closing(decode_on_host(stored, piece_bytes)) as pieces:
+            yield from _uploaded(pieces, slot)
+        return
+    step = piece_bytes // _USUAL_RATIO
+    ahead = ReadAhead(_stored_parts(stored, step, slot), len, step, may_block=stored.file is None)
+    with closing(ahead):
+        yield from _inflate(stored.label, ahead, piece_bytes, slot)
+
+
+def _uploaded(pieces: Iterable[Piece], slot: Slot) -> Iterator[Piece]:
+    for piece in pieces:
+        with slot("upload"):
+            data = transfers.upload(piece.data)
+        yield piece._replace(data=data)
+
+
+def _stored_parts(stored: Stored, step: int, slot: Slot) -> Generator[Array, None, None]:
+    if stored.file is None:
+        while size := stored.readinto(buffer := transfers.pinned(min(step, PIECE_BYTES))):
+            with slot("upload"):
+                part = transfers.upload(buffer[:size])
+            yield part
+        return
+    for start in range(0, stored.file.size, step):
+        with slot("upload"), stored.file.reader(start) as read:
+            part = byte_buffer(min(step, stored.file.size - start))
+            transfers.fill(part, read, PIECE_BYTES)
+        yield part
+
+
+def _inflate(name: str, parts: Iterator[Array], piece_bytes: int, slot: Slot) -> Iterator[Piece]:
+    """A batch takes the stored bytes that should give `piece_bytes`, and gives at most twice that."""
+    place, position, wanted = Place(), 0, piece_bytes // _USUAL_RATIO
+    with slot("decode"):
+        buffer = byte_buffer(0)
+    while True:
+        held, size = [buffer], len(buffer)
+        while size < wanted and (part := next(parts, None)) is not None:
+            held.append(part)
+            size += len(part)
+        if place.kind is Kind.MEMBER and place.bit == 8 * size and size < wanted:
+            return
+        with slot("decode"):
+            buffer = join(held) if len(held) > 1 else buffer
+            try:
+                done = inflate_batch(buffer[:wanted], place, 2 * piece_bytes)
+            except Refused:
+                break
+        if done is None:
+            if size < wanted or wanted > min(inflater.SEGMENT_STORED_BYTES + 4, piece_bytes):
+                break
+            wanted *= 2
+            continue
+        buffer, position, place = buffer[done.used_bytes :], position + done.used_bytes, done.place
+        likely = piece_bytes * done.used_bytes // max(len(done.text), 1)
+        wanted = max(min(likely, piece_bytes // 2), piece_bytes // 256, 64)
+        if len(done.text):
+            yield Piece(done.text, position)
+        del done
+    yield from _uploaded(
+        _on_host(name, chain([buffer], parts), position, place, piece_bytes, slot), slot
+    )
+
+
+def _on_host(
+    name: str, parts: Iterator[Array], position: int, place: Place, piece_bytes: int, slot: Slot
+) -> Iterator[Piece]:
+    def fetched(part: Array) -> memoryview:
+        with slot("decode"):
+            return transfers.download(part).data
+
+    history = b"" if place.history is None else bytes(fetched(place.history))
+    host = Takeover(name, map(fetched, parts), position, min(piece_bytes, PIECE_BYTES))
+    for text in host.texts(place, history):
+        yield Piece(np.frombuffer(text, np.uint8), host.position, is_host_decoded=True)

@@ -1,0 +1,35 @@
+"""The steps of a screen on the device that need no filter: the launchers of kernels/screen.cu."""
+
+from functools import cache
+
+import cupy
+import numpy as np
+
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.gpu.transfers import download, upload
+from sbf_dask.backends.sums import Summed, Totals
+
+
+@cache
+def _program() -> Program:
+    return Program("screen.cu")
+
+
+def check_mates(first: tuple[Array, Array], second: tuple[Array, Array], step: int) -> int | None:
+    pairs = (len(first[1]) - 1) // step
+    wrong = upload(np.array([pairs], np.uint64))
+    _program().launch_each("check_mates", pairs, *first, *second, step, pairs, wrong)
+    pair = int(download(wrong)[0])
+    return pair if pair < pairs else None
+
+
+def sum_records(counts: Array, alone: Array, paired: bool) -> Summed:
+    filters, rows, records = counts.shape
+    best, called = cupy.empty((rows, records), counts.dtype), cupy.empty(alone.shape, np.uint8)
+    matched, totals = cupy.empty(records, np.uint8), cupy.zeros(Totals.size(filters), np.uint64)
+    _program().launch_each(
+        *("sum_records", records, counts, counts.itemsize, rows, alone, filters, records, paired),
+        *(best, called, matched, totals),
+    )
+    return Summed(best, called, matched, Totals.within(download(totals).view(np.int64)))

@@ -1,0 +1,40 @@
+"""A chunk's records summed over all filters: the layout that kernels/screen.cu also follows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sbf_dask.backends.base import Array
+
+# Bin 0 holds the records with no hit; bin i, those whose hit fraction is in ((i-1)/20, i/20].
+FRACTION_STEPS = 20
+BY_FILTER = ("kmers", "hits", "matched_records", "exclusive_records")
+BY_CALL = ("bases", "kmers", "hits")
+
+
+class Totals(NamedTuple):
+    """The first two have a row for unmatched records and one for matched ones."""
+
+    by_call: np.ndarray  # a column for each of `BY_CALL`, from each record's best filter
+    histograms: np.ndarray
+    by_filter: np.ndarray  # a column for each of `BY_FILTER`
+
+    @staticmethod
+    def size(filters: int) -> int:
+        return 2 * (len(BY_CALL) + FRACTION_STEPS + 1) + filters * len(BY_FILTER)
+
+    @classmethod
+    def within(cls, flat: np.ndarray) -> "Totals":
+        by_call, histograms, by_filter = np.split(flat, [2 * len(BY_CALL), cls.size(0)])
+        return cls(
+            by_call.reshape(2, -1), histograms.reshape(2, -1), by_filter.reshape(-1, len(BY_FILTER))
+        )
+
+
+class Summed(NamedTuple):
+    """The arrays have a column for each record, and stay on the device."""
+
+    best: Array  # the counts of the filter with most hits, among those that call it if any do
+    called: Array  # a row for each filter: whether it calls the record or its mate
+    matched: Array  # whether any does
+    totals: Totals

@@ -1,0 +1,65 @@
+"""What reading asks of a back end. An `Array` is NumPy's on the host and CuPy's on a GPU."""
+
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+
+from sbf_dask.reads.chunk import Format, RecordStarts
+from sbf_dask.reads.streams import Piece, Stored, decode_on_host
+from sbf_dask.reads.text import MemoryText, Text
+
+Array = Any
+
+
+class ReadBackend(Protocol):
+    def slot(self, role: str = "job") -> AbstractContextManager[None]:
+        """A stream and staging memory for this thread alone. Its work is complete on exit.
+
+        All but `decode` run within one. Slots of one `role` reuse each other's memory. An array
+        from another slot must be kept until this one's work on it is complete.
+        """
+
+    def download(self, array: Array) -> np.ndarray: ...
+
+    def load(self, text: Text, prefix: bytes = b"") -> Array:
+        """The prefix and the text, decompressed. The memory may be shared: do not write to it."""
+
+    def hold(self, data: Array) -> Text:
+        """The start of what `load` or `join` gave, as a text that `load` gives back at no cost."""
+
+    def join(self, parts: Sequence[Array]) -> Array: ...
+
+    def decode(self, stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
+        """A whole input decompressed, in pieces of about `piece_bytes` or less."""
+
+    def find_records(self, data: Array, kind: Format, is_final: bool) -> RecordStarts:
+        """The same on every back end. Unless `is_final`, a record that may go on is left out."""
+
+
+class HostReading:
+    """`ReadBackend` in host memory."""
+
+    def slot(self, role: str = "job") -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def load(self, text: Text, prefix: bytes = b"") -> np.ndarray:
+        return self.join([np.frombuffer(prefix, np.uint8), text.read()]) if prefix else text.read()
+
+    def hold(self, data: np.ndarray) -> Text:
+        return MemoryText(data)
+
+    def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.uint8), *parts])
+
+    def decode(self, stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
+        return decode_on_host(stored, piece_bytes)
+
+    def find_records(self, data: np.ndarray, kind: Format, is_final: bool) -> RecordStarts:
+        from sbf_dask.reads.parser import find_records  # Numba is slow to import
+
+        return find_records(data, kind, is_final)
