@@ -1,4 +1,4 @@
-"""What a screen does to each chunk, all on one device: compressed bytes in, compressed bytes out."""
+"""What a screen does to each chunk, on one device: compressed bytes in, compressed bytes out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

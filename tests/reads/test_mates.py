@@ -1,14 +1,19 @@
 import gzip
+import itertools
 import os
 import random
 import threading
 
+import numpy as np
 import pytest
 
+from sbf_dask import Config, Filter, screen
+from sbf_dask.backends import select_backend
 from sbf_dask.errors import InputError, ParseError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.reads.mates import MatedInput
+from sbf_dask.reads.text import MemoryText
 from tests.oracle import fasta, fastq, random_text
 
 
@@ -18,21 +23,40 @@ def reads(count, ending="", longest=200, seed=0):
 
 
 @pytest.fixture
-def cut(tmp_path):
-    """The chunks of one lane with the given contents, as bytes."""
-
-    def cut(*contents, chunk_bytes=1024, interleaved=False):
+def lane(tmp_path):
+    def lane(*contents):
         paths = [tmp_path / name for name in ("one.fq", "two.fq")[: len(contents)]]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content)
-        return cut_paths(paths, chunk_bytes, interleaved)
+        return paths
+
+    return lane
+
+
+@pytest.fixture
+def cut(lane, backend):
+    """The chunks of one lane with the given contents, as bytes."""
+
+    def cut(*contents, chunk_bytes=1024, interleaved=False):
+        return cut_paths(lane(*contents), chunk_bytes, interleaved, backend)
 
     return cut
 
 
-def cut_paths(paths, chunk_bytes, interleaved=False):
+@pytest.fixture
+def screened(lane, backend):
+    """The number of records in one lane with the given contents."""
+
+    def screened(*contents, chunk_bytes=4096, interleaved=False):
+        empty = Filter(Config(), 256, backend, chunk_size=chunk_bytes)
+        return screen(empty, *lane(*contents), interleaved=interleaved).records
+
+    return screened
+
+
+def cut_paths(paths, chunk_bytes, interleaved=False, backend="cpu"):
     source = MatedInput((tuple(map(FastxInput.of, paths)),), interleaved)
-    chunks = source.chunks(Cutting(chunk_bytes, chunk_bytes))
+    chunks = source.chunks(Cutting(chunk_bytes, chunk_bytes, backend=select_backend(backend)))
     return [[chunk.read().tobytes() for chunk in each] for each in chunks]
 
 
@@ -65,6 +89,23 @@ def test_interleaved_chunks_hold_whole_pairs(cut, chunk_bytes):
         ("a/1\tBC:Z:A", "a/2", True),
         ("SRR1.17.1 x", "SRR1.17.2 y", True),
         ("", "", True),
+        ("run.17.1", "run.17.2", True),
+        ("pair7.1", "pair7.2", True),
+        ("a_R1", "a_R2", True),
+        ("a_r1_001", "a_r3_001", True),
+        ("R1.a", "R2.a", True),
+        ("a/1;1", "a/2;1", True),
+        ("a/1;0", "a/2;1", True),
+        ("a:1:ACGT#0/1", "a:2:ACGT#0/2", True),
+        ("a.f", "a.r", True),
+        ("a_F", "a_R", True),
+        ("1", "2", False),
+        ("SRR1", "SRR2", False),
+        ("a.2", "a.3", False),
+        ("a.2", "a.1", False),
+        ("a_1x", "a_2x", False),
+        ("a_rf", "a_rr", False),
+        ("ERR123456.1", "ERR123456.2", False),
         ("SRR1.1", "SRR1.2", False),
         ("SRR1.17.1", "SRR1.18.2", False),
         ("read1", "read2", False),
@@ -72,21 +113,21 @@ def test_interleaved_chunks_hold_whole_pairs(cut, chunk_bytes):
         ("a/11", "a/12", False),
     ],
 )
-def test_which_names_are_mates(cut, first, second, are_mates):
+def test_which_names_are_mates(screened, first, second, are_mates):
     contents = fastq([(first, "ACGT")]), fastq([(second, "ACGT")])
     if are_mates:
-        assert cut(*contents) == [list(contents)]
+        assert screened(*contents) == 2
     else:
         with pytest.raises(InputError, match="mates need the same names"):
-            cut(*contents)
+            screened(*contents)
 
 
 @pytest.mark.parametrize("chunk_bytes", [1024, 1 << 20])
-def test_a_mismatch_names_both_files_and_the_record(cut, chunk_bytes):
+def test_a_mismatch_names_both_files_and_the_record(screened, chunk_bytes):
     mates = reads(100, "/2")
     mates[70], mates[71] = mates[71], mates[70]
     with pytest.raises(InputError, match=r"one.fq and .*two.fq: record 71 is 'r70/1' .* 'r71/2'"):
-        cut(fastq(reads(100, "/1")), fastq(mates), chunk_bytes=chunk_bytes)
+        screened(fastq(reads(100, "/1")), fastq(mates), chunk_bytes=chunk_bytes)
 
 
 @pytest.mark.parametrize(
@@ -102,18 +143,47 @@ def test_files_of_different_length_are_refused(cut, counts, message):
         cut(*(fastq(reads(count)) for count in counts))
 
 
-def test_an_interleaved_file_with_an_orphan_is_refused(cut):
+def test_an_interleaved_file_with_an_orphan_is_refused(screened):
     records = [read for read in reads(50) for _ in range(2)]
     with pytest.raises(InputError, match=r"record 99 \('r49'\) is the last and has no mate"):
-        cut(fastq(records[:-1]), interleaved=True)
+        screened(fastq(records[:-1]), interleaved=True)
     with pytest.raises(InputError, match=r"record 61 \('r30'\) and record 62 \('r31'\) are not"):
-        cut(fastq(records[:60] + records[61:]), interleaved=True)
+        screened(fastq(records[:60] + records[61:]), interleaved=True)
 
 
-def test_a_malformed_mate_is_placed_in_its_own_file(cut):
+def test_a_malformed_mate_is_placed_in_its_own_file(screened):
     good = fastq(reads(100))
     with pytest.raises(ParseError, match=r"two.fq: record 81, line 321: expected a title"):
-        cut(good, good.replace(b"@r80\n", b"r80\n"))
+        screened(good, good.replace(b"@r80\n", b"r80\n"))
+    lines = good.split(b"\n")
+    lines[321] = b"#" + lines[321][1:]
+    with pytest.raises(ParseError, match=r"two.fq: record 81, line 322: expected sequence"):
+        screened(good, b"\n".join(lines))
+
+
+def test_files_numbered_out_of_step_are_not_taken_for_marked_mates(screened):
+    numbered = fastq((f"run.{number}", "ACGT") for number in range(1, 9))
+    with pytest.raises(InputError, match="mates need the same names"):
+        screened(numbered, numbered.split(b"\n", 4)[4] + fastq([("run.9", "ACGT")]))
+    with pytest.raises(InputError, match="are not mates"):
+        screened(numbered, interleaved=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(4))
+def test_both_back_ends_find_the_same_records_in_any_beginning_of_a_file(seed):
+    rng, host, device = random.Random(seed), select_backend("cpu"), select_backend("gpu")
+    kind, write = [("fastq", fastq), ("fasta", fasta)][seed == 3]
+    records = [write([read]) for read in reads(14, longest=3, seed=seed)]
+    records[11] = rng.choice([b"\n", b"", b" \n"]) + records[11].replace(b"+\n\n", b"+\n")
+    text = np.frombuffer(b"".join(records).replace(b"\n", [b"\n", b"\r\n"][seed % 2]), np.uint8)
+    for size, is_final in itertools.product(range(len(text) + 1), (False, True)):
+        *expected, problem = host.find_records(text[:size], kind, is_final)
+        with device.slot():
+            found = device.find_records(device.load(MemoryText(text[:size])), kind, is_final)
+            offsets, lines = (device.download(each).tolist() for each in found[:2])
+        assert (offsets, found.problem) == (expected[0].tolist(), problem)
+        assert lines[: len(lines) - is_final] == expected[1].tolist()[: len(lines) - is_final]
 
 
 def test_mates_in_different_formats_are_refused(cut):

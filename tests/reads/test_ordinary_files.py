@@ -11,7 +11,6 @@ import struct
 import threading
 import zlib
 
-import numpy as np
 import pytest
 from xopen import xopen
 
@@ -181,17 +180,16 @@ def flushed_gzip(pieces):
 
 
 def test_parallel_gzip_gives_all_the_bytes_or_an_error(tmp_path, monkeypatch):
-    monkeypatch.setenv("SBF_DASK_THREADS", "8")
+    monkeypatch.setenv("SBF_DASK_THREADS", "12")
     monkeypatch.setattr(streams, "_PARALLEL_BYTES", 0)
 
     def read(data):
         (tmp_path / "reads.gz").write_bytes(data)
-        buffer, parts = np.empty(50_000, np.uint8), []
-        with streams.open_stored(StoredFile.at(tmp_path / "reads.gz"), streams=2) as stream:
-            assert isinstance(stream, streams.ParallelGzipStream)
-            while size := stream.read_into(buffer):
-                parts.append(buffer[:size].tobytes())
-            return b"".join(parts), stream._serial is None
+        file = StoredFile.at(tmp_path / "reads.gz")
+        with file.open() as raw:
+            stored = streams.Stored(file.name, raw, file)
+            pieces = list(streams.decode_on_host(stored, 50_000))
+        return b"".join(piece.data for piece in pieces), stored.position == 0  # not read serially
 
     blocks = flushed_gzip([CLEAN * 5] * 4)
     whole = b"".join(blocks)

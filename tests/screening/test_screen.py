@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sbf_dask import Call, InputError, ResourceError, UsageError, screen
-from sbf_dask.screening import selection
+from sbf_dask.backends.cpu import screening
 from tests.oracle import Oracle, fasta, fastq, mutated, random_text
 from tests.screening.world import (
     GENOMES,
@@ -43,7 +43,7 @@ def rows_of(report):
 
 @pytest.mark.parametrize("ending", ["fq", "fq.gz", "fq.zst", "fq.bz2", "fq.xz"])
 def test_a_pair_goes_where_either_mate_sends_it(host, mates, tmp_path, ending, monkeypatch):
-    monkeypatch.setattr(selection, "_PIECE_BYTES", 3000)
+    monkeypatch.setattr(screening, "_PIECE_BYTES", 3000)
     names = ("matched", "matched2", "unmatched", "unmatched2")
     outputs = {name: tmp_path / f"{name}.{ending}" for name in names}
     summary = screen(host, *mates, **outputs)

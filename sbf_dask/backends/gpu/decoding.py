@@ -80,7 +80,7 @@ def _stored_parts(stored: Stored, step: int, slot: Slot) -> Generator[Array, Non
 
 
 def _inflate(name: str, parts: Iterator[Array], piece_bytes: int, slot: Slot) -> Iterator[Piece]:
-    """A batch takes the stored bytes that should give `piece_bytes`, and gives at most twice that."""
+    """A batch takes the stored bytes that should give `piece_bytes`, and may give twice that."""
     place, position, wanted = Place(), 0, piece_bytes // _USUAL_RATIO
     with slot("decode"):
         buffer = byte_buffer(0)
@@ -108,9 +108,8 @@ def _inflate(name: str, parts: Iterator[Array], piece_bytes: int, slot: Slot) ->
         if len(done.text):
             yield Piece(done.text, position)
         del done
-    yield from _uploaded(
-        _on_host(name, chain([buffer], parts), position, place, piece_bytes, slot), slot
-    )
+    rest = _on_host(name, chain([buffer], parts), position, place, piece_bytes, slot)
+    yield from _uploaded(rest, slot)
 
 
 def _on_host(
