@@ -21,9 +21,10 @@ from sbf_dask.exact.loci import SCHEMA, Form, all_loci
 from sbf_dask.exact.memory import SearchMemory
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.host import free_memory
+from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.reads.inputs import Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
-from sbf_dask.storage.compression import compress, compression_of
+from sbf_dask.storage.compression import compression_of
 from sbf_dask.storage.report_file import open_report
 from sbf_dask.threads import core_count, map_ahead
 
@@ -58,9 +59,9 @@ class Search:
             return
         file = outputs.open(target)
         with writing(target), closing(self._pieces("bed" if kind == ".bed" else "paf")) as pieces:
-            file.write(compress(b"", compression))  # a file of no bytes is not valid gzip or zstd
             for _, _, lines in pieces:
                 file.write(compress(lines.data, compression))
+            file.write(ending(compression))
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         with closing(self._pieces("table")) as pieces:

@@ -22,7 +22,8 @@ _GZIP_HEADER_BYTES = 10
 
 
 def _bgzf(data: Any) -> bytes:
-    text, parts = memoryview(data).cast("B"), []
+    text = memoryview(data).cast("B")
+    parts: list[Any] = []
     for start in range(0, len(text), BGZF_TEXT_BYTES):
         plain = text[start : start + BGZF_TEXT_BYTES]
         body = memoryview(isal_zlib.compress(plain, 1, 31))[_GZIP_HEADER_BYTES:]

@@ -52,8 +52,10 @@ def test_the_host_takes_over_at_any_bit_and_keeps_the_history(gpu, monkeypatch):
     from sbf_dask.backends.gpu import takeover
 
     bits, from_bit = set(), takeover._from_bit
-    monkeypatch.setattr(takeover, "_from_bit", lambda *given: bits.add(given[1]) or from_bit(*given))
-    for size in range(20_000, 20_200, 5):
+    monkeypatch.setattr(
+        takeover, "_from_bit", lambda *given: bits.add(given[1]) or from_bit(*given)
+    )
+    for size in range(20_000, 25_000, 157):
         packer = zlib.compressobj(6, wbits=31)
         stream = packer.compress(TEXT[:size]) + packer.flush(zlib.Z_BLOCK)
         stream += packer.compress(TEXT[:50_000] + b"x" * 150_000) + packer.flush(zlib.Z_BLOCK)

@@ -104,7 +104,7 @@ def _sum_records(
         for each in range(len(counts)):
             called[each, record] = alone[each, record] | alone[each, record ^ mate]
             callers += called[each, record]
-            rank = (np.int64(alone[each, record]) << 32) + np.int64(counts[each, _HITS, record])
+            rank = alone[each, record] * (1 << 32) + counts[each, _HITS, record]
             if rank > highest:
                 highest, chosen = rank, each
         for each in range(len(counts)):
@@ -115,11 +115,11 @@ def _sum_records(
         for row in range(len(best)):
             best[row, record] = counts[chosen, row, record]
         matched[record] = is_matched = min(callers, 1)
-        kmers, hits = np.int64(best[_KMERS, record]), np.int64(best[_HITS, record])
+        kmers, hits = best[_KMERS, record], best[_HITS, record]
         by_call[is_matched, 0] += best[_LENGTH, record]
         by_call[is_matched, 1] += kmers
         by_call[is_matched, 2] += hits
-        histograms[is_matched, -(-hits * FRACTION_STEPS // max(kmers, 1))] += 1
+        histograms[is_matched, (hits * FRACTION_STEPS + kmers - 1) // kmers if hits else 0] += 1
 
 
 def encode(

@@ -111,7 +111,7 @@ def _per_warp(kernel: str, warps: int, *arguments: object) -> None:
 
 def _find_starts(stored: Array) -> np.ndarray:
     """In order. About one bit offset in 1,000 is a suspect, and few of those are confirmed."""
-    lists = []
+    lists: list[Array] = []
     for room in (len(stored) // 32 + 1024, len(stored) // 128 + 1024):
         items = cupy.empty(1 + room, np.int64)
         items[:1].fill(0)

@@ -6,6 +6,7 @@ damaged. So it is zlib's rules that refuse a stream, and zlib's words that say w
 
 import struct
 from collections.abc import Generator, Iterator
+from typing import Any
 
 from zlib_ng import zlib_ng
 
@@ -57,7 +58,7 @@ class Takeover:
             raise damaged(self._name, self.position, error) from None
 
     def _finish_member(self, place: Place, history: bytes) -> Generator[bytes, None, None]:
-        lead = b"\0" if place.kind is Kind.STORED else _from_bit(*self._exactly(1), place.bit % 8)
+        lead = b"\0" if place.kind is Kind.STORED else _from_bit(self._exactly(1)[0], place.bit % 8)
         self._rest = lead + self._rest
         crc, size = place.crc, place.member_bytes
         known = history[max(len(history) - size, 0) :]
@@ -70,7 +71,7 @@ class Takeover:
         if stated_size != size % (1 << 32):
             raise zlib_ng.error("incorrect length check")
 
-    def _inflate(self, stream: "zlib_ng._Decompress") -> Generator[bytes, None, None]:
+    def _inflate(self, stream: Any) -> Generator[bytes, None, None]:
         while not stream.eof:
             has_more = self._has_more()
             text = stream.decompress(self._rest, self._piece_bytes)
