@@ -5,7 +5,7 @@
 #   sbatch --nodes=2 --gpus-per-node=4 deploy/allocation.sbatch build ref.fa -o ref.sbf
 #
 # Each GPU gets a worker. Without GPUs, each node gets one CPU worker.
-# SBF_DASK_INTERFACE names the network between the nodes.
+# SBF_DASK_INTERFACE names the network between the nodes, and SBF_DASK_PORTS (FIRST:LAST) its open ports.
 #SBATCH --job-name=sbf-dask
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=16
@@ -37,24 +37,16 @@ trap 'exit 130' INT TERM
 
 openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=sbf-dask \
     -keyout "$private/key.pem" -out "$private/cert.pem" 2>/dev/null
-join=(--scheduler-file "$private/scheduler.json" --tls-ca-file "$private/cert.pem"
-    --tls-cert "$private/cert.pem" --tls-key "$private/key.pem")
-# Dask's scheduler always opens an HTTP port. Here it is on loopback and serves nothing.
-listen=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)
-read -r host DASK_INTERNAL_INHERIT_CONFIG < <(python - "$interface" <<'END'
-import sys
-from sbf_dask.cluster import nodes, security
-print(security.listening_host(sys.argv[1]), nodes.inherited_settings())
-END
-)
-export DASK_INTERNAL_INHERIT_CONFIG DASK_SBF_DASK__WORKER_WAIT=300
+tls=(--tls-ca-file "$private/cert.pem" --tls-cert "$private/cert.pem" --tls-key "$private/key.pem")
+host=$(python -c 'import sys, sbf_dask.cluster.security as s; print(s.listening_host(sys.argv[1]))' \
+    "$interface")
+ports=${SBF_DASK_PORTS:-}
+export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__DIAGNOSTICS__NVML=False \
+    DASK_DISTRIBUTED__CLIENT__DIRECT_TO_WORKERS=True DASK_SBF_DASK__WORKER_WAIT=300
 
 gpus=${SLURM_GPUS_ON_NODE:-0}
-if ((gpus > 0)); then
-    backend=gpu per_node=$gpus worker=(dask cuda worker --device-memory-limit 0)
-else
-    backend=cpu per_node=1 worker=(dask worker --nworkers 1)
-fi
+backend=cpu per_node=1
+((gpus == 0)) || backend=gpu per_node=$gpus
 export SBF_DASK_THREADS=$(((SLURM_CPUS_PER_TASK + per_node - 1) / per_node))
 
 log=sbf-dask-$SLURM_JOB_ID-cluster.log
@@ -62,19 +54,23 @@ watch() {
     kill -0 "$1" 2>/dev/null || { echo "$2 ended too soon: see $log" >&2; exit 3; }
     sleep 0.2
 }
-dask scheduler --host "$host" --port 0 "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+# Dask's scheduler always opens an HTTP port. Here it is on loopback and serves nothing.
+port=${ports%:*}
+dask scheduler --host "$host" --port "${port:-0}" --protocol tls "${tls[@]}" --no-dashboard \
+    --dashboard-address 127.0.0.1:0 --scheduler-file "$private/scheduler.json" >>"$log" 2>&1 &
 started+=($!)
 until [[ -s $private/scheduler.json ]]; do
     watch "${started[0]}" "the scheduler"
 done
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 --no-kill "${worker[@]}" \
-    --worker-class sbf_dask.cluster.nodes.BatchWorker --nthreads 4 --memory-limit 0 \
-    --death-timeout 300 --interface "$interface" "${listen[@]}" "${join[@]}" >>"$log" 2>&1 &
+address=$(grep -o 'tls://[^"]*' "$private/scheduler.json")
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 --no-kill \
+    python -m sbf_dask.cluster.nodes "$address" --gpus "$gpus" --interface "$interface" \
+    ${ports:+--ports "$ports"} "${tls[@]}" >>"$log" 2>&1 &
 started+=($!)
 
 # In the background, so that a signal reaches the traps at once.
-sbf-dask "$1" --backend "$backend" --workers $((SLURM_JOB_NUM_NODES * per_node)) "${join[@]}" \
-    "${@:2}" &
+sbf-dask "$1" --backend "$backend" --workers $((SLURM_JOB_NUM_NODES * per_node)) \
+    --scheduler "$address" "${tls[@]}" "${@:2}" &
 started+=($!)
 while kill -0 "${started[2]}" 2>/dev/null; do
     watch "${started[1]}" "the workers"

@@ -2,8 +2,8 @@
 
     python deploy/workstation.py [--workers N] [--backend gpu|cpu] [--interface NAME]
 
-It starts a LocalCUDACluster with a worker for each GPU (a LocalCluster without GPUs), prints the
-flags that join it, and runs until Ctrl-C.
+It starts a worker for each GPU, or one CPU worker, prints the flags that join the cluster, and runs
+until Ctrl-C.
 """
 
 import shlex

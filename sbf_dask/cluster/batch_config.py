@@ -15,6 +15,7 @@ from sbf_dask.errors import UsageError, reading
 # Values that land in a directive line, where batch systems disagree about quoting.
 _NAME = re.compile(r"\w[\w.,:@/+-]*", re.ASCII)
 _WALLTIME = re.compile(r"(\d+-)?\d+:\d\d:\d\d", re.ASCII)
+_PORTS = re.compile(r"(\d{1,5})[:-](\d{1,5})", re.ASCII)
 _SMALLEST_MEMORY_BYTES = 1 << 20
 
 
@@ -39,6 +40,7 @@ class BatchConfig:
     protocol: str = "tls"
     directory: str = "sbf-dask-jobs"
     wait: str = "1h"
+    ports: str = ""
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -56,6 +58,9 @@ class BatchConfig:
         for name in ("queue", "account", "gpu_type"):
             value = getattr(self, name)
             self._require(name, not value or _NAME.fullmatch(value), "a name without spaces")
+        least = 2 * self.workers_per_job + 1  # workers, their nannies, and perhaps the scheduler
+        has_ports = not self.ports or len(self.port_range) >= least
+        self._require("ports", has_ports, f'a range of at least {least}, like "9000:9099"')
         one_line = all(directive.isprintable() for directive in self.directives)
         self._require("directives", one_line, "one line each")
 
@@ -73,6 +78,19 @@ class BatchConfig:
             return cls(**settings)
         except ValueError as error:
             raise UsageError(f"{path}: {error}") from error
+
+    @property
+    def port_range(self) -> range:
+        """Empty if any port will do."""
+        first, last = map(int, ends.groups()) if (ends := _PORTS.fullmatch(self.ports)) else (0, 0)
+        return range(first, last + 1) if first > 0 and last < 1 << 16 else range(0)
+
+    @property
+    def walltime_in_hours(self) -> str:
+        """PBS takes no days."""
+        days, _, rest = self.walltime.rpartition("-")
+        hours, rest = rest.split(":", 1)
+        return f"{24 * int(days or 0) + int(hours):02}:{rest}"
 
     @property
     def workers_per_job(self) -> int:

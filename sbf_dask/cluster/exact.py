@@ -59,4 +59,6 @@ class DistributedIndex(IndexOperations):
         load = partial(
             DistributedFilter.load, client=client, backend=backend, chunk_size=chunk_size
         )
-        return cls(path, partial(_engine, client, backend, Staging(chunk_size)), load, worker_memory)
+        return cls(
+            path, partial(_engine, client, backend, Staging(chunk_size)), load, worker_memory
+        )

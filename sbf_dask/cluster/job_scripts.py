@@ -2,6 +2,7 @@
 
 import getpass
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,9 @@ from typing import Any
 from dask.utils import parse_bytes
 
 from sbf_dask.cluster.batch_config import BatchConfig
-from sbf_dask.cluster.nodes import BatchWorker, inherited_settings
 from sbf_dask.engine.dask.internals import mark_closed
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
-from sbf_dask.staging import SLOTS
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0. This puts our own handler back.
 with signals_held():
@@ -28,32 +27,39 @@ class WorkerJob(core.Job):
 
     # Prints the number of each of the user's jobs that is queued or running, one to a line.
     list_command: list[str]
+    cancel_command: Any
+    job_id: str
 
     def __init__(
         self, scheduler: str, name: str, config: BatchConfig, tls: list[str], **request: Any
     ) -> None:
-        threads = max(1, config.cores // config.workers_per_job)
-        request |= {
-            "walltime": config.walltime,
-            "queue": config.queue or None,
-            "account": config.account or None,
-        }
+        self.is_queued = False
+        ports = config.port_range
+        # dask-jobqueue would join the words of its own command without quoting them.
+        command = [
+            *(config.python or sys.executable, "-m", "sbf_dask.cluster.nodes", scheduler),
+            *(f"--name={name}", f"--gpus={config.gpus}"),
+            f"--interface={config.worker_interface or config.interface}",
+            *([f"--ports={ports[0]}:{ports[-1]}"] if ports else []),
+            *tls,
+        ]
+        self._lines = [
+            f"export SBF_DASK_THREADS={max(1, config.cores // config.workers_per_job)}",
+            *config.setup,
+            f"exec {shlex.join(command)}",
+        ]
+        request |= {"queue": config.queue or None, "account": config.account or None}
         super().__init__(
-            scheduler,
-            name,
+            *(scheduler, name),
             job_name="sbf-dask",
             cores=config.cores,
             memory=config.memory,
             processes=config.workers_per_job,
-            job_script_prologue=[
-                f"export SBF_DASK_THREADS={threads}",
-                f"export DASK_INTERNAL_INHERIT_CONFIG={inherited_settings()}",
-                *config.setup,
-            ],
             **request,
         )
-        # dask-jobqueue joins the words of its own command without quoting them.
-        self._command_template = "exec " + shlex.join(_worker_command(scheduler, name, config, tls))
+
+    def job_script(self) -> str:
+        return "\n".join([self.shebang, "", self.job_header, "", *self._lines, ""])
 
     async def start(self) -> None:
         try:
@@ -61,17 +67,31 @@ class WorkerJob(core.Job):
         except RuntimeError as error:
             reason = " ".join(str(error).rpartition("stderr:")[2].split())
             raise ResourceError(f"the batch system refused the job: {reason}") from error
+        self.job_id, _, cluster = self.job_id.partition(" on cluster ")
+        if cluster:  # with SLURM's --clusters, a number means nothing without its cluster
+            self.list_command = [*self.list_command, f"--clusters={cluster}"]
+            self.cancel_command += f" {shlex.quote(f'--clusters={cluster}')}"
+        self.is_queued = True
+
+    def cancel_now(self) -> None:
+        """For a process that is ending without its event loop."""
+        if self.is_queued:
+            subprocess.run([*shlex.split(self.cancel_command), self.job_id], timeout=10)
 
     async def close(self) -> None:
         await super().close()
+        self.is_queued = False
         await mark_closed(self)
 
 
 class SlurmJob(WorkerJob, slurm.SLURMJob):
+    job_id_regexp = r"(?P<job_id>\d+( on cluster \S+)?)"
+
     def __init__(self, scheduler: str, name: str, config: BatchConfig, tls: list[str]) -> None:
         gpus = ":".join(filter(None, ["gpu", config.gpu_type, str(config.gpus)]))
         directives = ["--nodes=1", *([f"--gres={gpus}"] if config.gpus else []), *config.directives]
-        super().__init__(scheduler, name, config, tls, job_extra_directives=directives)
+        request = {"walltime": config.walltime, "job_extra_directives": directives}
+        super().__init__(scheduler, name, config, tls, **request)
         # A path is safe as an argument, and not in a directive. SLURM expands its % signs.
         logs = str(Path(config.directory).absolute()).replace("%", "%%")
         self.submit_command = shlex.join(["sbatch", f"--output={logs}/worker-%j.log"])
@@ -80,15 +100,14 @@ class SlurmJob(WorkerJob, slurm.SLURMJob):
 
 class PbsJob(WorkerJob, pbs.PBSJob):
     def __init__(self, scheduler: str, name: str, config: BatchConfig, tls: list[str]) -> None:
-        memory = pbs.pbs_format_bytes_ceil(parse_bytes(config.memory))
+        mib = -(-parse_bytes(config.memory) // 2**20)
+        memory = f"{mib}MB" if mib % 1024 else f"{mib // 1024}GB"
         chunk = f"select=1:ncpus={config.cores}:mem={memory}"
         chunk += f":ngpus={config.gpus}" if config.gpus else ""
         chunk += f":gpu_type={config.gpu_type}" if config.gpu_type else ""
         super().__init__(
-            scheduler,
-            name,
-            config,
-            tls,
+            *(scheduler, name, config, tls),
+            walltime=config.walltime_in_hours,
             resource_spec=chunk,
             job_extra_directives=config.directives,
         )
@@ -98,27 +117,3 @@ class PbsJob(WorkerJob, pbs.PBSJob):
 
 
 JOB_CLASSES: dict[str, type[WorkerJob]] = {"slurm": SlurmJob, "pbs": PbsJob}
-
-
-def _worker_command(scheduler: str, name: str, config: BatchConfig, tls: list[str]) -> list[str]:
-    if config.gpus:
-        program = ["dask_cuda.cli", "--device-memory-limit=0"]
-    else:
-        program = ["distributed.cli.dask_worker", "--nworkers=1"]
-    return [
-        config.python or sys.executable,
-        "-m",
-        *program,
-        scheduler,
-        f"--name={name}",
-        f"--interface={config.worker_interface or config.interface}",
-        f"--protocol={config.protocol}",
-        f"--worker-class={BatchWorker.__module__}.{BatchWorker.__name__}",
-        f"--nthreads={SLOTS}",
-        "--memory-limit=0",
-        "--no-dashboard",
-        # A job that starts after its scheduler has gone must not idle until its wall time.
-        # This also limits a worker's start, which is slow from a busy shared file system.
-        "--death-timeout=300",
-        *tls,
-    ]

@@ -11,14 +11,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from dask.utils import parse_timedelta
-from distributed import Client, SpecCluster
+from distributed import Client
 
 from sbf_dask.cluster import security
 from sbf_dask.cluster.batch_config import BatchConfig
 from sbf_dask.cluster.job_scripts import JOB_CLASSES, WorkerJob
 from sbf_dask.cluster.launch import ClusterOptions, owned_cluster
-from sbf_dask.engine.dask.internals import PrivateScheduler
 from sbf_dask.errors import ResourceError, writing
+from sbf_dask.leftovers import removed_at_any_end
 
 # Sites ask that their batch system is not polled often.
 QUEUE_POLL_SECONDS = 10.0
@@ -53,25 +53,29 @@ def batch_cluster(config: BatchConfig, report: Callable[[str], None]) -> Iterato
         with writing(config.directory):
             Path(config.directory).mkdir(parents=True, exist_ok=True)
             folder = tempfile.TemporaryDirectory(prefix="keys-", dir=config.directory)
-            keys = Path(stack.enter_context(folder))
-            job = {"config": config, "tls": security.tls_arguments(credentials, "worker", keys)}
-            client_tls = security.tls_arguments(credentials, "client", keys)
-        scheduler = {"host": host, "port": 0, "protocol": config.protocol, "security": credentials}
-
-        def create() -> SpecCluster:
-            return SpecCluster(
-                scheduler={"cls": PrivateScheduler, "options": scheduler},
-                workers={
-                    f"sbf-dask-{index}": {"cls": job_class, "options": job}
-                    for index in range(config.jobs)
-                },
-                security=credentials,
+            stack.enter_context(removed_at_any_end(folder.cleanup))
+            worker_tls, client_tls = (
+                security.tls_arguments(credentials, role, Path(folder.name))
+                for role in ("worker", "client")
             )
+        port = security.free_port(host, config.port_range) if config.ports else 0
+        network = {"host": host, "port": port, "protocol": config.protocol, "security": credentials}
+        jobs: list[WorkerJob] = []
 
-        cluster, client = stack.enter_context(owned_cluster(create))
-        _wait_for_workers(config, list(cluster.workers.values()), client, report)
+        def job(scheduler: str, name: str) -> WorkerJob:
+            jobs.append(made := job_class(scheduler, name, config, worker_tls))
+            return made
+
+        def cancel_now() -> None:
+            for each in jobs:
+                each.cancel_now()
+
+        stack.enter_context(removed_at_any_end(cancel_now))
+        specs = {f"sbf-dask-{index}": {"cls": job} for index in range(config.jobs)}
+        client = stack.enter_context(owned_cluster(network, workers=specs))
+        _wait_for_workers(config, jobs, client, report)
         yield [
-            *("--scheduler", cluster.scheduler_address),
+            *("--scheduler", client.scheduler_info()["address"]),
             *("--workers", str(config.workers)),
             *("--backend", "gpu" if config.gpus else "cpu"),
             *client_tls,
@@ -81,8 +85,7 @@ def batch_cluster(config: BatchConfig, report: Callable[[str], None]) -> Iterato
 def _wait_for_workers(
     config: BatchConfig, jobs: list[WorkerJob], client: Client, report: Callable[[str], None]
 ) -> None:
-    numbers = {job.job_id for job in jobs}
-    report(f"Submitted {_names(numbers)}; logs go to {config.directory}")
+    report(f"Submitted {_names(jobs)}; logs go to {config.directory}")
     deadline = time.monotonic() + parse_timedelta(config.wait)
     next_poll = time.monotonic() + QUEUE_POLL_SECONDS
     reported = -1
@@ -96,7 +99,7 @@ def _wait_for_workers(
                 "were cancelled: ask for less, or raise `wait` in the configuration file"
             )
         if time.monotonic() > next_poll:
-            if ended := _ended(numbers, jobs[0].list_command):
+            if ended := _ended(jobs):
                 raise ResourceError(
                     f"{_names(ended)} ended before all workers were up: see the logs in "
                     f"{config.directory}, which must be a folder that the compute nodes share"
@@ -105,16 +108,18 @@ def _wait_for_workers(
         time.sleep(0.2)
 
 
-def _ended(numbers: set[str], list_command: list[str]) -> set[str]:
+def _ended(jobs: list[WorkerJob]) -> list[WorkerJob]:
     """The jobs that have left the queue. None while the batch system does not answer."""
-    try:
-        listing = subprocess.run(
-            list_command, capture_output=True, text=True, timeout=30, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return set()
-    return numbers - set(re.findall(r"^\s*(\d+)", listing.stdout, re.MULTILINE))
+    listed = {}
+    for command in {tuple(job.list_command) for job in jobs}:
+        try:
+            listing = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=30)
+        except (OSError, subprocess.SubprocessError):
+            return []
+        listed[command] = re.findall(rb"^\s*(\d+)", listing, re.MULTILINE)
+    return [job for job in jobs if job.job_id.encode() not in listed[tuple(job.list_command)]]
 
 
-def _names(numbers: set[str]) -> str:
-    return f"job{'s' * (len(numbers) > 1)} {', '.join(sorted(numbers, key=int))}"
+def _names(jobs: list[WorkerJob]) -> str:
+    numbers = sorted((job.job_id for job in jobs), key=int)
+    return f"job{'s' * (len(numbers) > 1)} {', '.join(numbers)}"

@@ -1,31 +1,37 @@
 """Joins a running cluster, or starts one for the length of a job."""
 
 import json
+import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import dask
 from distributed import Client, Security, SpecCluster
 
 from sbf_dask.backends import gpu_count
-from sbf_dask.cluster import local, security
-from sbf_dask.cluster.nodes import DASK_SETTINGS, silence_dask
+from sbf_dask.cluster import security
+from sbf_dask.cluster.nodes import DASK_SETTINGS, local_nanny, silence_dask
+from sbf_dask.engine.dask.internals import PrivateScheduler
 from sbf_dask.engine.dask.settings import configured_seconds
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
+from sbf_dask.leftovers import removed_at_any_end
+from sbf_dask.limits import require_files, require_threads
+from sbf_dask.threads import core_count, core_limit
 
 PROTOCOLS = ("tls", "tcp", "ucx")
 CONNECT_SECONDS = 10.0
 CLOSE_SECONDS = 20.0
 
-AnyCluster = TypeVar("AnyCluster", bound=SpecCluster)
+_FILES_PER_WORKER = 24  # in this process, for the nanny's pipes and everyone's connections
+_THREADS_PER_WORKER = 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ def connect(options: ClusterOptions) -> Iterator[Client]:
 
 
 @contextmanager
-def owned_cluster(create: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster, Client]]:
+def owned_cluster(scheduler: dict[str, Any], **workers: Any) -> Iterator[Client]:
     """Start a cluster with our settings and a private scratch folder, and always close it."""
     silence_dask()
     parent = dask.config.get("temporary-directory", None)
@@ -82,16 +88,17 @@ def owned_cluster(create: Callable[[], AnyCluster]) -> Iterator[tuple[AnyCluster
             scratch = tempfile.TemporaryDirectory(
                 prefix="sbf-dask-", dir=parent, ignore_cleanup_errors=True
             )
-            settings = {**DASK_SETTINGS, "temporary-directory": stack.enter_context(scratch)}
-            stack.enter_context(dask.config.set(settings))
+            stack.enter_context(removed_at_any_end(scratch.cleanup))
+            stack.enter_context(dask.config.set(DASK_SETTINGS, temporary_directory=scratch.name))
             try:
-                cluster = create()
+                spec = {"cls": PrivateScheduler, "options": {"port": 0, **scheduler}}
+                cluster = SpecCluster(scheduler=spec, security=scheduler["security"], **workers)
             except (OSError, RuntimeError) as error:
                 raise ResourceError(f"cannot start the cluster: {error}") from error
             stack.callback(_close, cluster)
             client = Client(cluster)
             stack.callback(_close, client)
-        yield cluster, client
+        yield client
     finally:
         with signals_held():
             stack.close()
@@ -103,25 +110,22 @@ def start(options: ClusterOptions) -> Iterator[Client]:
     gpus = _gpu_count() if options.backend == "gpu" else 0
     workers = options.workers or max(gpus, 1)
     dashboard = security.dashboard_address(options.dashboard)
-    host = security.listening_host(options.interface)
-    users_own = options.credentials()
-
-    def create() -> SpecCluster:
-        network = {
-            "host": host,
-            "protocol": options.protocol,
-            "security": security.cluster_security(options.protocol, users_own),
-            "dashboard_address": dashboard,
-        }
-        if gpus:
-            return local.gpu_cluster(workers, gpus, **network)
-        return local.cpu_cluster(workers, **network)
-
+    network = {
+        "host": security.listening_host(options.interface),
+        "protocol": options.protocol,
+        "security": security.cluster_security(options.protocol, options.credentials()),
+    }
+    is_set = bool(os.environ.get("SBF_DASK_THREADS"))  # for each worker
+    threads = max(min(core_count() // (1 if is_set else workers), core_limit() // workers), 1)
+    worker = {"cls": local_nanny, "options": {"gpus": gpus, "threads": threads, **network}}
+    scheduler = {"dashboard": bool(dashboard), "dashboard_address": dashboard, **network}
+    require_files(_FILES_PER_WORKER * (workers + 1), f"a cluster of {workers} workers")
+    require_threads(_THREADS_PER_WORKER * (workers + 1))
     # Starting the tracker unblocks Ctrl-C in its thread, so it must not start among workers.
-    resource_tracker.ensure_running()
-    # Dask's GPU monitor takes time to start. Only dask-cuda's workers need it.
-    monitor = {"distributed.diagnostics.nvml": bool(gpus)}
-    with dask.config.set(monitor), owned_cluster(create) as (_, client):
+    with signals_held():
+        resource_tracker.ensure_running()
+    specs = dict.fromkeys(range(workers), worker)
+    with owned_cluster(scheduler, worker=worker, workers=specs) as client:
         yield client
 
 

@@ -1,13 +1,15 @@
 """Who may reach a cluster: TLS credentials, and the addresses that it listens on."""
 
 import logging
+import socket
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 from distributed import Security
-from distributed.utils import get_ip_interface
 
-from sbf_dask.errors import UsageError
+from sbf_dask.errors import ResourceError, UsageError
 
 LOOPBACK = "127.0.0.1"
 ROLES = ("client", "scheduler", "worker")
@@ -72,10 +74,21 @@ def listening_host(interface: str | None) -> str:
     """The address of a network interface, or loopback when none is named."""
     if interface is None:
         return LOOPBACK
-    try:
-        return get_ip_interface(interface)
-    except ValueError as error:
-        raise UsageError(f"cannot listen on that interface: {error}") from error
+    interfaces = psutil.net_if_addrs()
+    for address in interfaces.get(interface, ()):
+        if address.family == socket.AF_INET:
+            return address.address
+    raise UsageError(
+        f"cannot listen on the interface {interface!r}: it has no IPv4 address here; this host's "
+        f"interfaces are {', '.join(interfaces)}"
+    )
+
+
+def free_port(host: str, ports: range) -> int:
+    for port in ports:
+        with suppress(OSError), socket.create_server((host, port)):
+            return port
+    raise ResourceError(f"no port from {ports[0]} to {ports[-1]} is free on {host}")
 
 
 def dashboard_address(requested: str | None) -> str | None:

@@ -37,8 +37,6 @@ def workers(request):
 
 @pytest.fixture(scope="module")
 def client(workers, backend):
-    if backend == "gpu" and workers > 1:
-        pytest.importorskip("dask_cuda")
     with connect(ClusterOptions(backend, workers)) as client:
         yield client
 

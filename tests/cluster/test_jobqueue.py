@@ -56,11 +56,10 @@ def assert_all_cancelled(config, tools):
     assert not list(Path(config.directory).glob("keys-*"))
 
 
-def test_gpu_jobs_give_a_private_worker_for_each_gpu_and_are_cancelled(pbs):
-    pytest.importorskip("dask_cuda")
+def test_a_job_gives_a_private_worker_for_each_gpu_on_the_open_ports(pbs, refusing_nvml):
     config, tools = pbs
-    setup = ["export CUDA_VISIBLE_DEVICES=0,1 DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC=1"]
-    config = replace(config, gpus=2, setup=setup, wait="2m")
+    setup = ["export CUDA_VISIBLE_DEVICES=0,1"]
+    config = replace(config, gpus=2, setup=setup, wait="2m", ports="23100:23139")
 
     def settings(dask_worker):
         connections = psutil.Process().net_connections()
@@ -78,11 +77,14 @@ def test_gpu_jobs_give_a_private_worker_for_each_gpu_and_are_cancelled(pbs):
         assert Path(given["tls_key"]).parent.stat().st_mode & 0o777 == 0o700
         with connect(ClusterOptions(**given)) as client:
             assert sorted(client.run(settings).values()) == [("0,1", "2", 4), ("1,0", "2", 4)]
+            workers = client.scheduler_info()["workers"]
+    addresses = [given["scheduler"], *workers, *(worker["nanny"] for worker in workers.values())]
+    assert len({int(each.rpartition(":")[2]) for each in addresses} & set(config.port_range)) == 5
     assert_all_cancelled(config, tools)
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="dask-cuda needs a real GPU for this")
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="the workers need a real GPU")
 def test_gpu_jobs_build_what_one_process_builds(pbs, tmp_path):
     config, tools = pbs
     config = replace(config, jobs=2, gpus=1, setup=["export CUDA_VISIBLE_DEVICES=0"], wait="2m")
@@ -119,6 +121,36 @@ def test_a_refusal_gives_the_batch_systems_reason(pbs):
     refusal = pytest.raises(ResourceError, match=r"refused the job: qsub: Unknown queue$")
     with refusal, jobqueue.batch_cluster(config, print):
         pass
+
+
+def test_a_job_on_another_slurm_cluster_is_watched_and_cancelled_there(pbs):
+    config, tools = pbs
+    commands = {
+        "sbatch": "echo Submitted batch job 42 on cluster far2",
+        "squeue": '[[ $* == *--clusters=far2* ]] && printf "CLUSTER: far2\\n42\\n"; true',
+        "scancel": f'echo "$*" >>{shlex.quote(str(tools / "cancelled"))}',
+    }
+    for name, command in commands.items():
+        (tools / name).write_text(f"#!/usr/bin/env bash\n{command}\n")
+        (tools / name).chmod(0o755)
+    config = replace(config, system="slurm", directives=["--clusters=near,far2"], wait="1s")
+    with pytest.raises(ResourceError, match="within 1s"), jobqueue.batch_cluster(config, print):
+        pass
+    assert (tools / "cancelled").read_text() == "--clusters=far2 42\n"
+
+
+@pytest.mark.parametrize(
+    ("system", "walltime", "line"),
+    [
+        ("pbs", "1-12:00:00", "#PBS -l walltime=36:00:00"),
+        ("pbs", "10-00:30:15", "#PBS -l walltime=240:30:15"),
+        ("pbs", "100:00:00", "#PBS -l walltime=100:00:00"),
+        ("slurm", "1-12:00:00", "#SBATCH -t 1-12:00:00"),
+    ],
+)
+def test_a_wall_time_is_spelled_as_its_system_takes_it(system, walltime, line):
+    config = BatchConfig(system, "lo", cores=1, memory="1GiB", walltime=walltime)
+    assert line in jobqueue.describe_job(config).splitlines()
 
 
 def test_a_missing_batch_system_is_named(monkeypatch, tmp_path):
@@ -171,6 +203,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (SMALLEST + "gpus = true", "whole number"),
         (SMALLEST + "walltime = 02:00:00", "walltime must be text in quotes"),
         (SMALLEST + 'walltime = "2h"', "02:00:00"),
+        (SMALLEST + 'ports = "9000"', "ports must be a range of at least 3"),
+        (SMALLEST + 'ports = "9000:9001"', "ports must be a range of at least 3"),
+        (SMALLEST + 'ports = "65530:65599"', "ports must be a range"),
         (SMALLEST + 'wait = "soon"', "wait must be a time"),
         (SMALLEST + 'queue = "gpu\\necho"', "queue must be a name"),
         (SMALLEST + 'directives = ["--qos=a\\necho"]', "one line each"),

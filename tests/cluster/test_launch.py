@@ -166,8 +166,9 @@ class TestSeveralWorkers:
         assert len(set(client.run(os.getpid).values()) - {pid}) == 2
 
 
-def test_more_gpu_workers_than_gpus_share_them_and_keep_every_core(monkeypatch):
-    pytest.importorskip("dask_cuda")
+def test_more_workers_than_gpus_share_them_keep_every_core_and_ask_nvml_nothing(
+    monkeypatch, refusing_nvml
+):
     monkeypatch.setattr(launch, "gpu_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
     with connect(ClusterOptions(backend="gpu", workers=3, protocol="tcp")) as client:
