@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from sbf_dask.engine.cursor import Cursor, Event, Executor, Position, R
+from sbf_dask.engine.host_work import report_host_work
 from sbf_dask.engine.recovery import recovering
 from sbf_dask.engine.run import Context, Job
 from sbf_dask.errors import UsageError, WorkerLostError, shortages
@@ -51,6 +52,10 @@ class Engine(ABC):
         self, job: Job, inputs: Sequence[Input], cutting: Cutting
     ) -> AbstractContextManager[Executor]: ...
 
+    def _for_driver(self, cutting: Cutting) -> Cutting:
+        """How this process cuts what it reads itself."""
+        return cutting
+
     def cutting(self, k: int | None = None, symbol_width: int = 1) -> Cutting:
         """With no `k`, every record stays whole."""
         staging, name = self.staging, self.backend_name
@@ -71,7 +76,7 @@ class Engine(ABC):
         streams = sum(source.access is Access.STREAM for source in inputs)
         cutting = replace(cutting, streams=max(min(-(-streams // self.devices), SLOTS), 1))
         waiting: deque[Cursor[R]] = deque(
-            Cursor(index, source, cutting, (resume or {}).get(index, Position()))
+            Cursor(index, source, self._for_driver(cutting), (resume or {}).get(index, Position()))
             for index, source in enumerate(inputs)
         )
         active: list[Cursor[R]] = []
@@ -92,6 +97,8 @@ class Engine(ABC):
             event, cursor.heard_at = cursor.next_event(), next(numbers)
             if event.result is None:
                 active.remove(cursor)
+                if self.backend_name == "gpu" and not event.error:
+                    report_host_work(inputs[cursor.index].files, *cursor.done)
             return event
 
         def restore(lost: WorkerLostError) -> None:

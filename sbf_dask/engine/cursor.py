@@ -53,14 +53,14 @@ class Cursor(Generic[R]):
         self.heard_at = 0  # the number of its last event among all
         self._is_pipe = source.access is Access.ONCE
         self._chunks = islice(source.chunks(cutting), start.chunks, None)
-        self._done = start
+        self.done = start
         self._cutting: Future[Any] | None = None  # the next chunk, None at the end
         self._pending: deque[tuple[Any, Future[Any]]] = deque()
 
     def top_up(self, executor: Executor, depth: int, open_inputs: tuple[int, ...]) -> None:
         while len(self._pending) < depth and not self.is_issued:
             if self.is_stream:
-                floor = self._done.chunks
+                floor = self.done.chunks
                 ticket: Any = FeedTicket(floor + len(self._pending), floor, open_inputs)
             else:
                 cut = self._cutting = self._cutting or self._cut_next()
@@ -97,7 +97,7 @@ class Cursor(Generic[R]):
         return bool(self._pending) and self._pending[0][1].done()
 
     def next_event(self) -> Event[R]:
-        chunks, extent = self._done
+        chunks, extent = self.done
         try:
             result = self._pending[0][1].result()
         except ChunkError as error:
@@ -106,5 +106,5 @@ class Cursor(Generic[R]):
             return Event(self.index, error=error)
         self._pending.popleft()
         if result is not None:
-            self._done = Position(chunks + 1, extent.plus(result.extent))
+            self.done = Position(chunks + 1, extent.plus(result.extent))
         return Event(self.index, result)

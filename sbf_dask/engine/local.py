@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from sbf_dask.backends.interface import Backend
@@ -64,6 +65,9 @@ class LocalEngine(Engine):
     def runs_with(self, other: Engine) -> bool:
         memory = self.backend.memory_name()
         return isinstance(other, LocalEngine) and other.backend.memory_name() == memory
+
+    def _for_driver(self, cutting: Cutting) -> Cutting:
+        return replace(cutting, backend=self.backend)
 
     @contextmanager
     def _executor(self, job: Job, inputs: Sequence[Input], cutting: Cutting) -> Iterator[Executor]:
