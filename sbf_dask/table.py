@@ -7,8 +7,9 @@ import numpy as np
 from sbf_dask.backends.base import Array, ShardRange, Symbols
 from sbf_dask.backends.interface import Backend
 from sbf_dask.config import SHARD_BYTES, Config
-from sbf_dask.storage.container import BLOCK_BYTES, Container, Draft
+from sbf_dask.storage.container import Container
 from sbf_dask.storage.filter_file import Written
+from sbf_dask.storage.parts import BLOCK_BYTES, PartWriter, Payload
 
 
 class Table:
@@ -70,21 +71,11 @@ class Table:
                 self._fill(words, part, container)
                 self.backend.unite(self._words(part), words)
 
-    def save(self, part: range, draft: Draft) -> Written:
-        checksums: dict[int, int] = {}
-
-        def save_aligned(piece: range) -> None:
-            start = piece.start * SHARD_BYTES
-            self.backend.drain(
-                self._words(piece).view(np.uint8),
-                lambda buffer, at: checksums.update(draft.write(buffer, start + at)),
-            )
-
+    def save(self, part: range, payload: Payload) -> Written:
+        writer = PartWriter(payload, part.start * SHARD_BYTES, part.stop * SHARD_BYTES)
         with self.backend.slot():
-            for piece in _split(part, self.shards.total):
-                save_aligned(piece)
-        draft.flush()
-        return Written(checksums, self.histogram(part))
+            self.backend.drain(self._words(part).view(np.uint8), writer.write)
+        return Written(writer.finish(), self.histogram(part))
 
     def _words(self, part: range) -> Array:
         return self.shards.words[4 * (part.start - self.own.start) :][: 4 * len(part)]

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from sbf_dask.backends import select_backend
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
-from sbf_dask.engine.run import Context, Done, Extent, Job, Result
+from sbf_dask.engine.run import Context, Done, Extent
 from sbf_dask.errors import InputError, reading, writing
 from sbf_dask.exact import dna
 from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
@@ -27,14 +28,15 @@ from sbf_dask.exact.device import Device, device_for
 from sbf_dask.exact.index_file import INDEX, Shape
 from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.reference import Layout, encode_reference
-from sbf_dask.exact.tasks import run_tasks
+from sbf_dask.exact.tasks import Tasks, run_tasks
 from sbf_dask.exact.text import PackedText, position_dtype
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.reads.sniffing import looks_like_protein
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
-from sbf_dask.storage.container import BLOCK_BYTES, Draft
+from sbf_dask.storage.container import Draft
+from sbf_dask.storage.parts import BLOCK_BYTES, PartWriter, Payload
 
 # Keys hold a suffix's first 63 bits. Those of separators, which no query can start with, are less.
 FIRST_BASE = Bound(dna.FIRST_BASE << (63 - dna.SYMBOL_BITS))
@@ -86,15 +88,18 @@ def build_index(
         draft = Draft.begin(path, outputs.path(path), INDEX, shape.header, shape.payload_size)
         _write_reference(draft, shape, layout, spare)
         del layout
-        work = _Work(draft, shape, spare, plan)
+        work = _Work(draft.payload, shape, spare, plan)
         told = sorting(shape.bases * shape.position_bytes) if sorting else None
         rank_and_cut, sort = (
             partial(work.in_turn, step) for step in (work.rank_and_cut, work.sort)
         )
         (blocks,) = run_tasks(engine, rank_and_cut, [Block(FIRST_BASE, END, shape.bases)])
         first_rows = accumulate((block.size for block in blocks), initial=0)
-        checksums = run_tasks(engine, sort, list(zip(first_rows, blocks, strict=False)), told)
-        draft.finish({block: value for part in checksums for block, value in part.items()}, {})
+        tasks = Tasks(zip(first_rows, blocks, strict=False))
+        with closing(results(engine.map(sort, [tasks], engine.cutting(), told))) as parts:
+            for _, part in parts:
+                draft.take(part.value)
+        draft.finish({})
         scratch.discard()
     return Built(shape.records, shape.bases, len(blocks), plan.cover.period)
 
@@ -124,18 +129,20 @@ def _parsed(
 def _write_reference(draft: Draft, shape: Shape, layout: Layout, text_path: str) -> None:
     for name in (field.name for field in fields(Layout)):
         draft.write(getattr(layout, name).view(np.uint8), shape.sections[name].offset)
+    for before, after in pairwise(shape.sections.values()):
+        draft.write(np.zeros(after.offset - before.end, np.uint8), before.end)
     text = shape.sections["text"]
-    with reading(draft.name), open(text_path, "rb") as file:
+    with reading(draft.payload.name), open(text_path, "rb") as file:
         for offset in range(text.offset, text.end, BLOCK_BYTES):
             draft.write(np.frombuffer(file.read(BLOCK_BYTES), np.uint8), offset)
-    draft.flush()
+    draft.payload.flush()
 
 
 @dataclass(frozen=True)
 class _Work:
     """The unfinished files, which every worker must see, and the two steps that fill them."""
 
-    draft: Draft
+    payload: Payload
     shape: Shape
     ranks_path: str
     plan: SortPlan
@@ -146,7 +153,7 @@ class _Work:
         with device.working(self.plan.memory):
             text = self._text(device)
             ranks = device.download(rank_sample(device, text, self.plan.cover))
-        with writing(self.draft.name), open(self.ranks_path, "r+b") as file:
+        with writing(self.payload.name), open(self.ranks_path, "r+b") as file:
             file.write(ranks.data)
             file.flush()
             os.fsync(file.fileno())
@@ -155,41 +162,36 @@ class _Work:
             return Done(self._sorter(device, text).plan(whole))
 
     def sort(self, context: Context, task: tuple[int, Block]) -> Done:
-        """Sort a block into its place, from a given row on. The value is its checksums."""
+        """Sort a block into its place, from a given row on. The value is its `Part`."""
         first_row, block = task
         device = context.once("device", lambda: device_for(context.backend))
-        place, checksums = self.shape.sections["suffixes"], {}
-        start = place.offset + first_row * place.dtype.itemsize
-
-        def write(piece: np.ndarray, offset: int) -> None:
-            checksums.update(self.draft.write(piece, start + offset))
-
+        place = self.shape.sections["suffixes"]
+        start, size = (rows * place.dtype.itemsize for rows in (first_row, block.size))
+        writer = PartWriter(self.payload, place.offset + start, place.offset + start + size)
         with device.working(self.plan.memory):
             sorter = context.once("sorter", lambda: self._sorter(device, self._text(device)))
-            device.drain(sorter.sort(block), place.dtype, write)
-        return Done(checksums, Extent(input_bytes=block.size * place.dtype.itemsize))
+            device.drain(sorter.sort(block), place.dtype, writer.write)
+        return Done(writer.finish(), Extent(input_bytes=size))
 
-    def in_turn(self, step: Job, context: Context, task: object) -> Result:
-        """Run one of the steps above on the sorting thread, and make what it wrote durable."""
+    def in_turn(self, step: Callable[[Context, Any], Done], context: Context, task: object) -> Done:
+        """Run one of the steps above on the sorting thread."""
 
-        def run() -> Result:
+        def run() -> Done:
             with context.backend.slot():
                 return step(context, task)
 
-        done = _SORTING_THREAD.submit(run).result()
-        self.draft.flush()
-        return done
+        return _SORTING_THREAD.submit(run).result()
 
     def _text(self, device: Device) -> PackedText:
         place = self.shape.sections["text"]
-        offset = self.draft.payload_offset + place.offset
-        with reading(self.draft.name):
-            words = np.memmap(self.draft.path, place.dtype, "r", offset, place.count)
+        offset = self.payload.offset + place.offset
+        with reading(self.payload.name):
+            words = np.memmap(self.payload.path, place.dtype, "r", offset, place.count)
         return PackedText(words, self.shape.text_length, dna.SYMBOL_BITS).on(device)
 
     def _sorter(self, device: Device, text: PackedText) -> BlockSorter:
         cover = self.plan.cover
-        with reading(self.draft.name):
+        with reading(self.payload.name):
             ranks = np.memmap(
                 self.ranks_path, np.uint32, "r", shape=cover.sample_size(text.length) + 1
             )

@@ -1,13 +1,13 @@
 """The envelope of every stored file: a header, a payload checked in blocks, and a footer.
 
-Any process can write or read any part of the payload. docs/formats.md gives the layout.
+Any process can read or write a part of the payload. docs/formats.md gives the layout.
 """
 
 import json
 import os
 import shutil
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,9 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from sbf_dask.errors import InputError, ResourceError, size_text, writing
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.storage.atomic import Target, check_path, is_stream
+from sbf_dask.storage.parts import BLOCK_BYTES, BlockSums, Part, Payload
 from sbf_dask.threads import map_ahead
 
-BLOCK_BYTES = 1 << 20
 PAGE_BYTES = 4096
 
 _PREAMBLE = struct.Struct("<8sIIQ")  # magic, version, payload offset, payload size
@@ -54,14 +54,13 @@ def _block_count(payload_size: int) -> int:
     return -(-payload_size // BLOCK_BYTES)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Draft:
-    """A file being written at `path`, which will be renamed to `name`."""
+    """A file that this process has begun. Every byte of the payload must be given to it once."""
 
-    name: str
-    path: str
-    payload_offset: int
+    payload: Payload
     payload_size: int
+    _sums: BlockSums = field(default_factory=BlockSums)
 
     @classmethod
     def begin(
@@ -79,48 +78,41 @@ class Draft:
         with writing(name), open(path, "r+b") as file:
             file.write(_sealed(head.ljust(offset - _CHECKSUM.size)))
             file.truncate(offset + payload_size)
-        return cls(os.fspath(name), path, offset, payload_size)
+        return cls(Payload(os.fspath(name), path, offset), payload_size)
 
-    def write(self, data: np.ndarray, offset: int) -> dict[int, int]:
-        """Write uint8 `data` into the payload. Return the checksums of the blocks that it fills."""
-        with writing(self.name), open(self.path, "r+b") as file:
-            file.seek(self.payload_offset + offset)
-            file.write(data.data)
-        stop = offset + len(data)
-        last = _block_count(stop) if stop == self.payload_size else stop // BLOCK_BYTES
-        return {
-            block: xxh3_64_intdigest(data[block * BLOCK_BYTES - offset :][:BLOCK_BYTES].data, block)
-            for block in range(_block_count(offset), last)
-        }
+    def write(self, data: np.ndarray, offset: int) -> None:
+        """Write uint8 `data` into the payload. Any thread may."""
+        self.payload.write(data, offset)
+        self._sums.add(data, offset)
 
-    def shortened(self, payload_size: int) -> "Draft":
+    def take(self, part: Part) -> None:
+        """Complete what a `PartWriter` has written."""
+        self._sums.checksums.update(part.checksums)
+        for offset, data in part.unsummed:
+            self._sums.add(data, offset)
+        for offset, data in part.unwritten:
+            self.write(data, offset)
+
+    def shorten(self, payload_size: int) -> None:
         """For a writer that knew only a bound on the payload's size."""
-        with writing(self.name), open(self.path, "r+b") as file:
-            head = bytearray(file.read(self.payload_offset - _CHECKSUM.size))
+        payload, self.payload_size = self.payload, payload_size
+        with writing(payload.name), open(payload.path, "r+b") as file:
+            head = bytearray(file.read(payload.offset - _CHECKSUM.size))
             _PREAMBLE.pack_into(head, 0, *_PREAMBLE.unpack_from(head)[:-1], payload_size)
             file.seek(0)
             file.write(_sealed(bytes(head)))
-            file.truncate(self.payload_offset + payload_size)
-        return replace(self, payload_size=payload_size)
+            file.truncate(payload.offset + payload_size)
 
-    def flush(self) -> None:
-        """Make what this host has written durable."""
-        with writing(self.name), open(self.path, "r+b") as file:
-            os.fsync(file.fileno())
-
-    def finish(self, checksums: dict[int, int], footer: dict[str, Any]) -> None:
-        """Blocks that several writers share have no checksum yet, and are read back for one."""
-        table = np.empty(_block_count(self.payload_size), "<u8")
-        with writing(self.name), open(self.path, "r+b") as file:
-            for block in range(len(table)):
-                if block in checksums:
-                    table[block] = checksums[block]
-                else:
-                    file.seek(self.payload_offset + block * BLOCK_BYTES)
-                    table[block] = xxh3_64_intdigest(file.read(BLOCK_BYTES), block)
-            file.seek(self.payload_offset + self.payload_size)
-            file.write(_sealed(table.tobytes() + _encode(footer)))
-        self.flush()
+    def finish(self, footer: dict[str, Any]) -> None:
+        blocks, sums = range(_block_count(self.payload_size)), self._sums
+        if self.payload_size % BLOCK_BYTES:
+            sums.complete(*divmod(self.payload_size, BLOCK_BYTES))
+        if sums.fragments or sums.checksums.keys() != set(blocks):
+            raise RuntimeError(f"{self.payload.name}: a part was written twice, or not at all")
+        table = np.array([sums.checksums[block] for block in blocks], "<u8")
+        tail = _sealed(table.tobytes() + _encode(footer))
+        self.payload.write(np.frombuffer(tail, np.uint8), self.payload_size)
+        self.payload.flush()
 
 
 @dataclass(frozen=True)

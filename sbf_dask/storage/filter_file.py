@@ -11,6 +11,7 @@ from sbf_dask.errors import InputError, UsageError
 from sbf_dask.occupancy import Occupancy
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.container import Container, Draft, Kind
+from sbf_dask.storage.parts import Part, Payload
 from sbf_dask.storage.provenance import UNRECORDED, Provenance
 
 FILTER = Kind("filter", b"\x89SBFflt\n", version=1)
@@ -19,7 +20,7 @@ FILTER = Kind("filter", b"\x89SBFflt\n", version=1)
 class Written(NamedTuple):
     """What the writer of one range reports."""
 
-    checksums: dict[int, int]
+    part: Part
     histogram: np.ndarray
 
 
@@ -65,14 +66,15 @@ def write_filter(
     path: Target,
     config: Config,
     shards: int,
-    write_ranges: Callable[[Draft], list[Written]],
+    write_ranges: Callable[[Payload], list[Written]],
     provenance: Provenance = UNRECORDED,
 ) -> None:
     with AtomicOutputs() as outputs:
         header = {**config.to_dict(), "shards": shards}
         draft = Draft.begin(path, outputs.path(path), FILTER, header, shards * SHARD_BYTES)
-        ranges = write_ranges(draft)
-        checksums = {block: value for part in ranges for block, value in part.checksums.items()}
-        histogram = np.sum([part.histogram for part in ranges], axis=0)
+        ranges = write_ranges(draft.payload)
+        for written in ranges:
+            draft.take(written.part)
+        histogram = np.sum([written.histogram for written in ranges], axis=0)
         known = {} if provenance == UNRECORDED else {"provenance": provenance.to_dict()}
-        draft.finish(checksums, {"shards_by_bits_set": histogram.tolist(), **known})
+        draft.finish({"shards_by_bits_set": histogram.tolist(), **known})
