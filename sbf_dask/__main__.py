@@ -2,21 +2,18 @@
 
 import os
 import signal
-from contextlib import ExitStack
 
 from sbf_dask.cli.ending import failures_reported, leave, start_watchdog
 from sbf_dask.cli.streams import guard_standard_streams
-from sbf_dask.interrupts import SIGNALS, interruptible, settle
+from sbf_dask.interrupts import SIGNALS, settle, take_signals
 from sbf_dask.limits import fit_process_to_limits
-
-_to_the_end = ExitStack()
 
 
 def main() -> None:
     guard_standard_streams()
     try:
         with failures_reported():
-            _to_the_end.enter_context(interruptible())
+            take_signals()
             start_watchdog()
             fit_process_to_limits()
             # The tracker removes what `leave` does not stop for, and would say so.

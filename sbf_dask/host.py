@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from sbf_dask.limits import cores_with_address_space, free_address_space
+
 _SELF = Path("/proc/self")
 
 # A limit, what counts against it, and how memory.stat names the group's file cache.
@@ -26,6 +28,8 @@ _MEMORY_FILES = (
 def free_memory() -> dict[str, int]:
     """Free bytes of the host, and of each limited group, by a name that its processes agree on."""
     free = {"host memory": psutil.virtual_memory().available}
+    if (addresses := free_address_space()) is not None:
+        free[f"address space of process {os.getpid()} (ulimit)"] = addresses
     for group in _groups("memory"):
         for limit_file, usage_file, prefix in _MEMORY_FILES:
             with suppress(OSError, ValueError):  # the other version's file, or "max"
@@ -45,7 +49,7 @@ def _file_cache_bytes(group: Path, prefix: str) -> int:
 
 
 def usable_cores() -> int:
-    return int(min(len(os.sched_getaffinity(0)), _core_quota()))
+    return int(min(len(os.sched_getaffinity(0)), _core_quota(), cores_with_address_space()))
 
 
 @cache

@@ -55,10 +55,10 @@ def note_outputs_placed() -> None:
         settle()
 
 
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Take charge of the signals, unless they are ignored, as under nohup."""
+def take_signals() -> None:
+    """Take charge of the signals for good, unless they are ignored, as under nohup."""
     global _depth
+    _depth += 1
     usual_hook = sys.unraisablehook
 
     def note_again(dropped: Any) -> None:
@@ -67,16 +67,22 @@ def interruptible() -> Iterator[None]:
         else:
             usual_hook(dropped)
 
+    sys.unraisablehook = note_again
+    for number in SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _note)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """`take_signals`, for a while."""
     with ExitStack() as stack:
-        _depth += 1
         stack.callback(_leave)
         stack.callback(check_interrupt)
-        stack.callback(setattr, sys, "unraisablehook", usual_hook)
-        sys.unraisablehook = note_again
+        stack.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
         for number in SIGNALS:
-            stack.callback(signal.signal, number, usual := signal.getsignal(number))
-            if usual != signal.SIG_IGN:
-                signal.signal(number, _note)
+            stack.callback(signal.signal, number, signal.getsignal(number))
+        take_signals()
         yield
 
 

@@ -5,6 +5,7 @@ beforehand is refused beforehand.
 """
 
 import ctypes
+import math
 import os
 import resource
 import threading
@@ -12,7 +13,10 @@ from pathlib import Path
 
 from sbf_dask.errors import ResourceError, shortages, size_text
 
-_LEAST_ADDRESS_SPACE = 320 << 20  # to load NumPy and Arrow
+_LEAST_ADDRESS_SPACE = 768 << 20  # for NumPy, Arrow, LLVM at work and the threads of two cores
+_ADDRESS_SPACE_PER_CORE = 64 << 20
+_SPARE_ADDRESS_SPACE = 128 << 20  # for threads to come
+_STACK_BYTES = 8 << 20
 _LEAST_FILES = 16
 _MOST_FILES = 1 << 16
 _M_ARENA_MAX = -8  # of glibc's mallopt
@@ -39,11 +43,19 @@ def fit_process_to_limits() -> None:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         os.environ.setdefault("MALLOC_ARENA_MAX", "1")
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        threading.stack_size(_STACK_BYTES)  # whatever ulimit -s says
 
 
 def free_address_space() -> int | None:
-    """None if there is no limit."""
-    return min((limit - used for limit, used in _address_limits().values()), default=None)
+    """What arrays may take of it. None if there is no limit."""
+    rooms = (limit - used - _SPARE_ADDRESS_SPACE for limit, used in _address_limits().values())
+    return min((max(room, 0) for room in rooms), default=None)
+
+
+def cores_with_address_space() -> float:
+    """The most cores whose threads and buffers have room."""
+    spare = (limit - _LEAST_ADDRESS_SPACE for limit, _ in _address_limits().values())
+    return min((2 + max(each, 0) // _ADDRESS_SPACE_PER_CORE for each in spare), default=math.inf)
 
 
 def _address_limits() -> dict[str, tuple[int, int]]:

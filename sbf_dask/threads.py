@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeVar
 
-from sbf_dask.errors import UsageError
+from sbf_dask.errors import UsageError, shortages
 from sbf_dask.host import usable_cores
 from sbf_dask.interrupts import check_interrupt
 
@@ -63,7 +63,8 @@ def map_ahead(
     try:
         for item in items:
             check_interrupt()
-            pending.append(pool.submit(function, item))
+            with shortages():
+                pending.append(pool.submit(function, item))
             while pending and (len(pending) >= ahead or pending[0].done()):
                 yield pending.popleft().result()
         while pending:

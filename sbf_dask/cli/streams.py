@@ -47,8 +47,8 @@ def guard_standard_streams() -> None:
             setattr(sys, name, plug := open(os.devnull, mode))  # noqa: SIM115
             os.set_inheritable(plug.fileno(), True)
             setattr(sys, f"__{name}__", plug)
-    encoding = sys.stderr.encoding
-    sys.stderr = io.TextIOWrapper(_Log(), encoding, "backslashreplace", line_buffering=True)  # type: ignore[type-var]
+    log: Any = _Log()
+    sys.stderr = io.TextIOWrapper(log, sys.stderr.encoding, "backslashreplace", line_buffering=True)
 
 
 def discard_standard_output() -> None:

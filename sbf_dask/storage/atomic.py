@@ -13,7 +13,7 @@ from functools import partial
 from types import TracebackType
 from typing import BinaryIO, Self, cast
 
-from sbf_dask.errors import UsageError, writing
+from sbf_dask.errors import UsageError, shortages, writing
 from sbf_dask.interrupts import check_interrupt, note_outputs_placed
 from sbf_dask.leftovers import in_one_step, removed_at_any_end
 from sbf_dask.storage.locks import locked, partial_name, remove_file
@@ -152,7 +152,7 @@ class AtomicOutputs:
         if target in self._opened_early:
             return self._opened_early.pop(target)
         file: BinaryIO
-        with writing(target):
+        with shortages(), writing(target):
             if (descriptor := _descriptor(target)) is not None:
                 sys.stdout.flush()
             if _is_pipe(target):
