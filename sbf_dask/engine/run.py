@@ -10,6 +10,7 @@ from sbf_dask.errors import WorkerLostError
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
+from sbf_dask.reads.mate_ranges import MateRange
 from sbf_dask.table import Table
 
 Value = TypeVar("Value")
@@ -165,6 +166,8 @@ class Run:
             if ticket is None:
                 return None
         with self._context.backend.slot():
+            if isinstance(ticket, MateRange):
+                ticket = ticket.trimmed(self._context.backend)
             return self._job(self._context, ticket)
 
     def close(self) -> None:

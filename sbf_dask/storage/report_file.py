@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
@@ -11,8 +11,6 @@ from sbf_dask.errors import UsageError, writing
 from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.compression import compression_of
-
-_ROW_GROUP_ROWS = 1 << 18
 
 
 class ReportWriter(Protocol):
@@ -54,7 +52,8 @@ class _Tsv:
 
     def close(self) -> None:
         self.write(ending(self._compression))
-        self._file.close()
+        with writing(self._name):
+            self._file.close()
 
 
 def _text(value: str) -> pa.Scalar:
@@ -65,41 +64,6 @@ def _text(value: str) -> pa.Scalar:
     )[0]
 
 
-class _Parquet:
-    def __init__(self, name: str, path: str, schema: pa.Schema) -> None:
-        import pyarrow.parquet as pq
-
-        self._name = name
-        self._batches: list[pa.RecordBatch] = []
-        self._file = pa.OSFile(path, "ab")  # each write to a Python file would wait for the GIL
-        # One thread encodes, and plain values take it half the time of deltas or dictionaries.
-        self._writer = pq.ParquetWriter(
-            self._file,
-            schema,
-            use_dictionary=["file"],
-            write_statistics=["record"],
-            write_batch_size=1 << 15,
-        )
-
-    def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return batch
-
-    def write(self, encoded: pa.RecordBatch) -> None:
-        self._batches.append(encoded)
-        if sum(map(len, self._batches)) >= _ROW_GROUP_ROWS:
-            self._flush()
-
-    def _flush(self) -> None:
-        batches, self._batches = self._batches, []
-        if batches:
-            with writing(self._name):
-                self._writer.write_table(pa.Table.from_batches(batches))
-
-    def close(self) -> None:
-        with self._file, self._writer:
-            self._flush()
-
-
 @contextmanager
 def open_report(
     outputs: AtomicOutputs, target: Target, schema: pa.Schema
@@ -107,19 +71,14 @@ def open_report(
     name = os.fspath(target)
     if compression_of(name) and os.path.splitext(name)[0].lower().endswith(".parquet"):
         raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
-    is_parquet = name.lower().endswith(".parquet")
     writer: ReportWriter
-    with writing(name):
-        if is_parquet:
-            writer = _Parquet(name, outputs.path(target), schema)
+    with ExitStack() as stack:
+        if name.lower().endswith(".parquet"):
+            from sbf_dask.storage.parquet_report import ParquetReport  # slow to import
+
+            writer = ParquetReport(name, outputs.open(target), schema)
+            stack.callback(writer.abandon)
         else:
             writer = _Tsv(name, outputs.open(target), schema)
-    try:
         yield writer
-    except BaseException:
-        if is_parquet:  # or its destructor would write to a closed file
-            with suppress(Exception):
-                writer.close()
-        raise
-    with writing(name):
         writer.close()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
+from typing import Any
 
 import cupy
 import numpy as np
@@ -51,15 +52,18 @@ def deflate(text: Array, step_bytes: int) -> Iterator[Array]:
     most = step_bytes // BGZF_TEXT_BYTES + 1
     blocks = -(-len(text) // BGZF_TEXT_BYTES)
     steps = -(-blocks // most)
+    # Deflating fills the GPU for long. At the lowest priority, it lets other chunks' short kernels
+    # go first, and they keep it supplied.
+    background = cupy.cuda.Stream(non_blocking=True)
     for step in range(steps):
         start, stop = (BGZF_TEXT_BYTES * (blocks * at // steps) for at in (step, step + 1))
-        yield _deflate(text[start:stop])
+        yield _deflate(text[start:stop], background)
 
 
-def _deflate(text: Array) -> Array:
+def _deflate(text: Array, background: Any) -> Array:
     bounds = np.append(np.arange(0, len(text), BGZF_TEXT_BYTES), len(text))
     count, plain = len(bounds) - 1, np.diff(bounds)
-    options, stream = _Options(_ALGORITHM), c_void_p(cupy.cuda.get_current_stream().ptr)
+    options, stream = _Options(_ALGORITHM), c_void_p(background.ptr)
     shape, scratch_bytes, slot = (
         (c_size_t(BGZF_TEXT_BYTES), c_size_t(count)),
         c_size_t(),
@@ -74,11 +78,13 @@ def _deflate(text: Array) -> Array:
     plan = upload(np.concatenate([text.data.ptr + bounds[:-1], plain, targets, bounds]))
     results = cupy.zeros((2, count), np.int64)  # sizes, and then a 32-bit status for each
     sources, sizes, outputs = (c_void_p(plan.data.ptr + 8 * count * row) for row in range(3))
+    background.wait_event(cupy.cuda.get_current_stream().record())
     _call(
         *("Async", sources, sizes, *shape, c_void_p(scratch.data.ptr), scratch_bytes, outputs),
         *(c_void_p(results.data.ptr), options, c_void_p(results[1].data.ptr), stream),
     )
     crcs = checksums(text, plan[3 * count :], len(text))
+    background.synchronize()
     deflated, statuses = download(results)
     if statuses.any() or not deflated.all():
         raise ResourceError("nvCOMP could not deflate a block; choose another compression")

@@ -128,17 +128,26 @@ def _find_starts(stored: Array) -> np.ndarray:
 
 
 def _follow(starts: np.ndarray, nexts: np.ndarray) -> np.ndarray:
-    """The whole segments that the first leads to. Most lead to their neighbour."""
-    targets = np.searchsorted(starts, nexts)
-    is_linked = starts[np.minimum(targets, len(starts) - 1)] == nexts
-    jumps = np.flatnonzero(~is_linked | (targets != np.arange(1, len(starts) + 1))).tolist()
+    """The whole segments that the first leads to."""
+    # Once the starts that nothing leads to are gone, nearly all lead to their neighbour.
+    reached = np.zeros(len(starts), np.bool_)
+    reached[0] = reached[_links(starts, nexts).clip(0)] = True
+    kept = np.flatnonzero(reached)
+    links = _links(starts[kept], nexts[kept])
+    jumps = np.flatnonzero(links != np.arange(1, len(kept) + 1)).tolist()
     runs, first = [], 0
-    while True:
+    while first >= 0:
         last = jumps[bisect_left(jumps, first)]
-        runs.append(np.arange(first, last + (nexts[last] != _STUCK)))
-        if not is_linked[last]:
-            return np.concatenate(runs)
-        first = int(targets[last])
+        runs.append(kept[first : last + 1])
+        first = int(links[last])
+    chain = np.concatenate(runs)
+    return chain[: len(chain) - (nexts[chain[-1]] == _STUCK)]
+
+
+def _links(starts: np.ndarray, nexts: np.ndarray) -> np.ndarray:
+    """The index of each of `nexts` among `starts`, or -1."""
+    found = np.searchsorted(starts, nexts).clip(max=len(starts) - 1)
+    return np.where(starts[found] == nexts, found, -1)
 
 
 def _expand(batch: tuple, chain: np.ndarray, offsets: np.ndarray, history: Array) -> Array:

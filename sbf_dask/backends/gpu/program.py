@@ -1,5 +1,7 @@
 """One CUDA source file, compiled for one configuration, with checked launches."""
 
+import io
+import logging
 import re
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,8 @@ _KERNEL = re.compile(r'extern "C" __global__[^;{]*?\bvoid\s+(\w+)\s*\(([^)]*)\)'
 _PARAMETER = re.compile(r"(?:const\s+)?(\w+)\s*(\*?)\s*(?:__restrict__\s+)?(\w+)")
 _DTYPES = {"u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8", "i32": "i4", "i64": "i8"}
 _DEFAULT_SHARED_BYTES = 48 * 1024
+
+logger = logging.getLogger(__name__)
 
 
 class _Parameter(NamedTuple):
@@ -52,12 +56,35 @@ def _load(file: str, defines: tuple[tuple[str, object], ...]) -> tuple[Any, dict
     return cupy.RawModule(code=source, options=("--std=c++17",)), signatures
 
 
+@cache
+def _announce() -> None:
+    logger.info("compiling kernels for this GPU; later runs load them from the cache")
+
+
+class _CompilerLog(io.StringIO):
+    """CuPy writes to it, if only an empty text, when it compiles and not when it loads."""
+
+    def write(self, text: str) -> int:
+        _announce()
+        return len(text)
+
+
+@cache
+def _compile(module: Any, device: int) -> None:
+    module.compile(log_stream=_CompilerLog())
+
+
+@cache
+def _function(module: Any, kernel: str, device: int) -> Any:
+    _compile(module, device)
+    return module.get_function(kernel)
+
+
 class Program:
     """The kernels of `file`, a path under kernels/. It is compiled at the first launch."""
 
     def __init__(self, file: str, **defines: object) -> None:
         self._module, self._signatures = _load(file, tuple(defines.items()))
-        self._functions: dict[str, Any] = {}
 
     def launch(
         self, kernel: str, blocks: int, threads: int, *arguments: Any, shared_bytes: int = 0
@@ -72,9 +99,7 @@ class Program:
         )
         if blocks == 0:
             return
-        if kernel not in self._functions:
-            self._functions[kernel] = self._module.get_function(kernel)
-        function = self._functions[kernel]
+        function = _function(self._module, kernel, cupy.cuda.Device().id)
         if shared_bytes > _DEFAULT_SHARED_BYTES:
             function.max_dynamic_shared_size_bytes = shared_bytes
         function((int(blocks),), (threads,), values, shared_mem=shared_bytes)

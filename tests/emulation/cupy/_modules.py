@@ -26,12 +26,15 @@ class RawModule:
         self.flags = [option for option in options if option.startswith(("-D", "-I"))]
         self.library = None
 
-    def get_function(self, name):
+    def compile(self, log_stream=None):
         with ONE_AT_A_TIME:
-            self.library = self.library or ctypes.CDLL(self._compile())
+            self.library = self.library or ctypes.CDLL(self._compile(log_stream))
+
+    def get_function(self, name):
+        self.compile()
         return Kernel(getattr(self.library, f"launch_{name}"))
 
-    def _compile(self):
+    def _compile(self, log_stream):
         command = ["g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing"]
         command += ["-fno-gnu-unique", "-Wl,-Bsymbolic", "-fsanitize=alignment,bounds,shift"]
         command += ["-fsanitize-undefined-trap-on-error", *self.flags, "-xc++", "-"]
@@ -44,6 +47,8 @@ class RawModule:
             aside = path.with_suffix(f".{os.getpid()}")
             subprocess.run([*command, "-o", aside], input=self.source, text=True, check=True)
             aside.rename(path)
+            if log_stream is not None:
+                log_stream.write("")
         return str(path)
 
 
