@@ -18,6 +18,7 @@ from sbf_dask.interrupts import check_interrupt, note_outputs_placed
 from sbf_dask.leftovers import in_one_step, removed_at_any_end
 from sbf_dask.storage.locks import locked, partial_name, remove_file
 from sbf_dask.storage.pipes import PipeWriter
+from sbf_dask.storage.swapping import swapped
 
 Target = str | os.PathLike[str]
 
@@ -117,32 +118,37 @@ class AtomicOutputs:
         self._files: list[tuple[Target, BinaryIO]] = []
         self._renames: list[tuple[str, str]] = []
         self._held = ExitStack()
+        self._swaps = ExitStack()
         self._pipes: list[PipeWriter] = []
         self._opened_early: dict[Target, BinaryIO] = {}
         for target in expected:
             if target is not None and _descriptor(target) is None and _is_pipe(target):
                 self._opened_early[target] = self.open(target)
 
-    def path(self, target: Target) -> str:
+    def path(self, target: Target, lock: Target | None = None) -> str:
         """An empty file that will become `target`, for writers that need a name.
 
         Given such a name in turn, it returns it: that file is already hidden and locked.
+        Many outputs in one folder can share the `lock` of one name there, to spare file handles.
         """
         if target in _partials:
             return os.fspath(target)
         if is_stream(target) or os.path.isdir(target) or os.fspath(target).endswith("/"):
             raise UsageError(f"{target}: this output must be a regular file")
         final = os.path.realpath(target)
-        self._held.enter_context(locked(target, self._thread))
-        aside = self._hidden_name(final)
+        self._held.enter_context(locked(lock or target, self._thread))
+        stem = os.path.realpath(lock or target)
+        if os.path.dirname(stem) != os.path.dirname(final):  # a link leads out of the folder
+            stem = final
+        aside = self._hold(partial_name(stem))
         self._renames.append((aside, final))
         with in_one_step(), writing(target), open(aside, "xb"):
             if os.path.exists(final):
                 shutil.copymode(final, aside)  # reads that were private stay so
         return aside
 
-    def _hidden_name(self, final: str) -> str:
-        _partials.add(name := partial_name(final))
+    def _hold(self, name: str) -> str:
+        _partials.add(name)
         self._held.callback(_partials.discard, name)
         self._held.enter_context(removed_at_any_end(partial(remove_file, name)))
         return name
@@ -166,7 +172,7 @@ class AtomicOutputs:
         return file
 
     def discard(self) -> None:
-        with self._held:
+        with self._swaps, self._held:
             files, self._files, self._renames = self._files, [], []
             while self._pipes:
                 self._pipes.pop().abandon()
@@ -186,7 +192,8 @@ class AtomicOutputs:
     def _put_in_place(self) -> None:
         """If one rename fails or is interrupted, those before it are undone."""
         undo = ExitStack()
-        olds = [self._hidden_name(final) for _, final in self._renames]
+        olds = [self._hold(f"{aside}.old.partial") for aside, _ in self._renames]
+        bulk = {file.name for _, file in self._files if not isinstance(file, PipeWriter)}
         with in_one_step(), removed_at_any_end(undo.close):
             for (aside, final), old in zip(self._renames, olds, strict=True):
                 if not os.path.exists(final):
@@ -196,7 +203,8 @@ class AtomicOutputs:
                         os.link(final, old)
                         undo.callback(_put_back, old, final)
                 with writing(final):
-                    os.replace(aside, final)
+                    if aside not in bulk or not self._swaps.enter_context(swapped(aside, final)):
+                        os.replace(aside, final)
             undo.pop_all()
             note_outputs_placed()
 

@@ -34,7 +34,7 @@ def _hidden_stem(final: str) -> str:
 
 
 def partial_name(final: str) -> str:
-    return f"{_hidden_stem(final)}{secrets.token_hex(4)}.partial"
+    return f"{_hidden_stem(final)}{secrets.token_hex(8)}.partial"
 
 
 def remove_file(path: str) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from sbf_dask import Config, Filter, ResourceError, UsageError, backlog, screen_samples
-from sbf_dask.storage import locks
+from sbf_dask.storage import locks, swapping
 from sbf_dask.storage.atomic import AtomicOutputs
 from tests.oracle import fastq, random_text
 
@@ -103,7 +103,8 @@ def test_a_checkpoint_and_a_folder_are_held_for_the_whole_run():
     assert Path("dir/s.matched.fastq").read_bytes() == reads
 
 
-def test_a_failed_rename_undoes_those_before_it(monkeypatch):
+@pytest.mark.parametrize("large", [1, 100], ids=["large files", "small files"])
+def test_a_failed_rename_undoes_those_before_it(large, monkeypatch):
     def replace(source, target, real=os.replace):
         if target.endswith("last"):
             raise OSError(errno.ENOSPC, "No space left on device")
@@ -111,9 +112,21 @@ def test_a_failed_rename_undoes_those_before_it(monkeypatch):
 
     Path("old").write_bytes(b"first")
     monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(swapping, "LEAST_BYTES", large)
     with pytest.raises(ResourceError, match="last: cannot write it"):
         write("old", "new", "last")
     assert files() == {"old": b"first"}
+    write("old", "new")
+    assert files() == {"old": b"second", "new": b"second"}
+
+
+def test_outputs_that_share_a_lock_take_one_file_handle():
+    handles = len(os.listdir("/proc/self/fd"))
+    with AtomicOutputs() as outputs:
+        for name in "abc":
+            Path(outputs.path(name, lock="all")).write_text(name)
+        assert len(os.listdir("/proc/self/fd")) <= handles + 1
+    assert files() == {"a": b"a", "b": b"b", "c": b"c"}
 
 
 def one_after_the_other():
