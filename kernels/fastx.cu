@@ -6,7 +6,7 @@
 
 using namespace sbf;
 
-enum Status { IRREGULAR, LONGEST_RECORD };
+enum Status { IRREGULAR, LONGEST_RECORD, HAS_GAP };
 
 __device__ inline bool is_space(u8 byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
 
@@ -183,7 +183,7 @@ extern "C" __global__ void gather(const u8* text, const i64* sources, const i64*
   u64 next = last_at_most(targets, segments, first / scale);
   i64 next_target = 0, stop = 0, shift = 0;
   u32 words[4] = {};
-  bool regular = true;
+  bool regular = true, has_gap = false;
 #pragma unroll
   for (int i = 0; i < 16; i++) {
     while (first + i >= next_target) {
@@ -195,8 +195,10 @@ extern "C" __global__ void gather(const u8* text, const i64* sources, const i64*
     if (first + i >= stop) continue;
     const u8 byte = text[first + i + shift];
     regular &= is_sequence_letter(byte);
+    has_gap |= byte == '-' || byte == '.';
     words[i / 4] |= (u32)byte << 8 * (i % 4);
   }
   ((uint4*)out)[thread_index()] = make_uint4(words[0], words[1], words[2], words[3]);
   if (status && !regular) status[IRREGULAR] = 1;
+  if (status && has_gap) status[HAS_GAP] = 1;
 }

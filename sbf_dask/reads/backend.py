@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sbf_dask.reads.chunk import Format, RecordStarts
+from sbf_dask.reads.small_files import Joined, SmallFile, decode_files
 from sbf_dask.reads.streams import Piece, Stored, decode_on_host
 from sbf_dask.reads.text import MemoryText, Text
 
@@ -37,6 +38,15 @@ class ReadBackend(Protocol):
     def find_records(self, data: Array, kind: Format, is_final: bool) -> RecordStarts:
         """The same on every back end. Unless `is_final`, a record that may go on is left out."""
 
+    def find_bam_records(self, data: Array) -> Array:
+        """Where each starts, and the last one stops: at one that is cut short, or not valid."""
+
+    def spell_fastq(self, data: Array, offsets: Array) -> Array:
+        """Those BAM records, as a text that `hold` takes."""
+
+    def load_files(self, files: Sequence[SmallFile], most_bytes: int) -> Joined | None:
+        """Their texts, one after another. None if that is over `most_bytes`."""
+
 
 class HostReading:
     """`ReadBackend` in host memory."""
@@ -63,3 +73,16 @@ class HostReading:
         from sbf_dask.reads.parser import find_records  # Numba is slow to import
 
         return find_records(data, kind, is_final)
+
+    def find_bam_records(self, data: np.ndarray) -> np.ndarray:
+        from sbf_dask.reads import bam_parser, parser
+
+        return bam_parser.find_records(parser.frozen(data))
+
+    def spell_fastq(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        from sbf_dask.reads import bam_parser, parser
+
+        return bam_parser.spell_fastq(parser.frozen(data), offsets)
+
+    def load_files(self, files: Sequence[SmallFile], most_bytes: int) -> Joined | None:
+        return decode_files(files, most_bytes, self.join)

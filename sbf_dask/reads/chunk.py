@@ -1,5 +1,6 @@
 """A chunk of FASTA or FASTQ that can be parsed alone, and what parsing gives."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -11,8 +12,33 @@ from sbf_dask.reads.text import Text
 
 Format = Literal["fasta", "fastq"]
 
-MAX_TITLE_BYTES = 1 << 20
+MAX_TITLE_BYTES = 32 << 20  # `samtools fastq -T` puts a long read's tags there
 MAX_READ_LETTERS = 1 << 26  # of a FASTQ record; a FASTA record has no limit
+
+
+class BamHeader(NamedTuple):
+    text: bytes  # lines, as in SAM
+    references: bytes  # their number and list, as stored
+    has_pairs: bool = False  # the record that follows it is a mate
+
+    @property
+    def size(self) -> int:
+        return 8 + len(self.text) + len(self.references)
+
+
+class BamRecords(NamedTuple):
+    """The records, as they are stored, that a chunk spells as FASTQ."""
+
+    header: BamHeader
+    data: Text
+
+
+class Part(NamedTuple):
+    """A whole file among several in one chunk, and what the chunk holds before it."""
+
+    file: str
+    records: int
+    line_feeds: int
 
 
 @dataclass(frozen=True)
@@ -33,6 +59,9 @@ class Chunk:
     input_bytes: int = 0  # how much of the file, as stored, it stands for
     origin: tuple[int, int] | None = None  # the file's records and line feeds before it, if known
     is_host_decoded: bool = False
+    gaps: bytes = b""  # letters to skip, as in an aligned reference
+    bam: BamRecords | None = None
+    parts: tuple[Part, ...] = ()
 
     @property
     def prefix(self) -> bytes:
@@ -46,6 +75,13 @@ class Chunk:
         """The prefix and the text in host memory, which may be shared: do not write to it."""
         text = self.text.read()
         return np.concatenate([np.frombuffer(self.prefix, np.uint8), text]) if self.prefix else text
+
+    def place(self, record: int, line_feeds: int = 0) -> tuple[str, int, int]:
+        """The file of a record, and its record and line there from 1. It needs an `origin`."""
+        assert self.origin
+        parts = self.parts or (Part(self.file, -self.origin[0], -self.origin[1]),)
+        part = parts[bisect_right(parts, record, key=lambda part: part.records) - 1]
+        return part.file, record - part.records + 1, line_feeds - part.line_feeds + 1
 
     def margins(self, k: int, symbol_width: int) -> tuple[int, int]:
         """Positions at the start and the end that the neighbouring chunks count.
@@ -70,6 +106,7 @@ class Records:
     stops: Any = None  # and where it stops; blank lines between FASTQ records are in neither
     line_feeds: int = 0
     is_host_parsed: bool = False
+    skipped_gaps: int = 0
     ids: tuple[Any, Any] | None = None  # their bytes, and offsets with one more for the end
 
     def __len__(self) -> int:

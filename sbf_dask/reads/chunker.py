@@ -26,6 +26,7 @@ class Cutting:
     k: int | None = None  # None keeps every record whole
     symbol_width: int = 1
     streams: int = 1  # inputs being decompressed at once on this host
+    gaps: bytes = b""  # letters that FASTA parsers skip
     backend: ReadBackend = field(default_factory=HostReading, compare=False)  # of whoever cuts
 
 
@@ -45,6 +46,7 @@ def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) ->
         yield Chunk(
             *(name, kind, text, context, is_open, is_first, sample * is_first, stored - before),
             is_host_decoded=window.is_host_decoded,
+            gaps=cutting.gaps if kind == "fasta" else b"",
         )
         del text  # or it would stay in memory while the next chunk is put together
         if not following:
@@ -106,14 +108,16 @@ class _FastaCutter(_Cutter):
         """The record's last 2k - 2 symbols before `stop`, and the letters of a partial one."""
         assert self.cutting.k is not None
         width = self.cutting.symbol_width
+        skipped = _WHITE_SPACE + self.cutting.gaps
         wanted = (2 * self.cutting.k - 2) * width
         span = _FIRST_LOOK_BYTES if width == 1 else stop  # a frame counts from the record's start
         while True:
             first = max(start, stop - span)
-            line = self._line_start(start, first)
-            first = first if line is None else line
+            if b"\n" in self.peek(first, stop):  # or else all of it is sequence, as `stop` is
+                line = self._line_start(start, first)
+                first = first if line is None else line
             _, title, rest = (b"\n" + self.peek(first, stop)).rpartition(b"\n>")
-            letters = (rest.partition(b"\n")[2] if title else rest).translate(None, _WHITE_SPACE)
+            letters = (rest.partition(b"\n")[2] if title else rest).translate(None, skipped)
             if not title and first == start:
                 letters = (earlier or b"") + letters
             if title or first == start or len(letters) >= wanted:
@@ -122,7 +126,7 @@ class _FastaCutter(_Cutter):
 
     def _line_start(self, start: int, position: int) -> int | None:
         """None if the line at `position` is already too long to be a title."""
-        for span in (_FIRST_LOOK_BYTES, MAX_TITLE_BYTES + 2):
+        for span in (_FIRST_LOOK_BYTES, 1 << 20, MAX_TITLE_BYTES + 2):
             first = max(start, position - span)
             found = self.peek(first, position).rfind(b"\n")
             if found >= 0 or first == start:

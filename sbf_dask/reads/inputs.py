@@ -1,29 +1,36 @@
 """The inputs of a job: paths, standard input and open files, told apart by how they can be read."""
 
+import logging
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import IO, Any, Protocol
 
 import numpy as np
 
 from sbf_dask.errors import InputError, UsageError, reading
-from sbf_dask.reads.chunk import Chunk
+from sbf_dask.reads import bam
+from sbf_dask.reads.chunk import BamHeader, Chunk
 from sbf_dask.reads.chunker import Cutting, cut_chunks
+from sbf_dask.reads.folders import files_of, stands_for_files
 from sbf_dask.reads.pipes import EagerPipe, open_pipe
 from sbf_dask.reads.read_ahead import ReadAhead
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK
 from sbf_dask.reads.streams import Piece, Stored
 from sbf_dask.reads.text import BgzfText, FileText, StoredFile, Text
+from sbf_dask.reads.whole_records import RecordCutter
 from sbf_dask.reads.windows import StreamWindow, TextWindow
 
 Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]
 
 _LEAST_PIECE_BYTES = 1 << 14
+_GAPS = "-."
+
+logger = logging.getLogger(__name__)
 
 
 class Access(Enum):
@@ -48,12 +55,14 @@ class Input(Protocol):
 
 @dataclass(frozen=True)
 class FastxInput:
-    """One FASTA or FASTQ input. `text` is set if it can be read anywhere, as plain or BGZF."""
+    """One FASTA, FASTQ or BAM input. `text` is set if it can be read anywhere, as plain or BGZF."""
 
     name: str
     file: StoredFile | None = None
     text: Text | None = None
     stream: IO[Any] | None = None
+    header: BamHeader | None = None  # of BAM in a pipe, it is known only from the first chunk
+    gaps: bytes = b""
 
     @classmethod
     def of(cls, source: Source) -> "FastxInput":
@@ -77,13 +86,23 @@ class FastxInput:
         file.read_into(head, 0)
         if head.tobytes().removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
             return cls(name, file, FileText(file, 0, file.size))
-        return cls(name, file, BgzfText.index(file))
+        if (text := BgzfText.index(file)) is None:
+            return cls(name, file)
+        header = bam.read_header(name, lambda start, stop: _peek(text, start, stop))
+        if header and text.plain[-1] > text.plain[-2]:
+            logger.warning("%s: this BAM file has no end marker, so it may be cut short", name)
+        return cls(name, file, text, header=header)
+
+    def as_reference(self, letters: str = "") -> "FastxInput":
+        """Its FASTA may be an alignment, whose gaps are skipped unless they are among `letters`."""
+        return replace(self, gaps=bytes(ord(gap) for gap in _GAPS if gap not in letters))
 
     @property
     def access(self) -> Access:
         if self.file is None:
             return Access.ONCE
-        return Access.STREAM if self.text is None else Access.RANDOM
+        # A BAM record shows where it starts only to a reader of those before it.
+        return Access.STREAM if self.text is None or self.header else Access.RANDOM
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -91,11 +110,16 @@ class FastxInput:
 
     def chunks(self, cutting: Cutting) -> Generator[Chunk, None, None]:
         size = cutting.chunk_bytes if self.file else cutting.stream_chunk_bytes
-        if self.file and self.text is not None:
+        cutting = replace(cutting, gaps=self.gaps)
+        if self.file and self.text is not None and not self.header:
             yield from cut_chunks(self.name, TextWindow(self.text, self.file.size), cutting, size)
             return
         with self.window(cutting, size) as window:
-            yield from cut_chunks(self.name, window, cutting, size)
+            if window.view(0, len(bam.MAGIC)).tobytes() == bam.MAGIC:
+                # Its FASTQ text is up to 4/3 as large, and a chunk holds both.
+                yield from RecordCutter(self.name, window, cutting.backend, size * 3 // 4).chunks()
+            else:
+                yield from cut_chunks(self.name, window, cutting, size)
 
     @contextmanager
     def window(
@@ -137,10 +161,22 @@ class FastxInput:
             )
 
 
-def fastx_inputs(sources: Sources) -> list[FastxInput]:
-    """One source or several, all checked before any is read."""
+def _peek(text: Text, start: int, stop: int) -> bytes:
+    return text.slice(min(start, text.size), min(stop, text.size)).read().tobytes()
+
+
+def each_source(sources: Sources) -> list[Any]:
     is_one = isinstance(sources, str | bytes | os.PathLike) or hasattr(sources, "read")
-    many: Any = [sources] if is_one or not isinstance(sources, Iterable) else sources
+    return [sources] if is_one or not isinstance(sources, Iterable) else list(sources)
+
+
+def fastx_inputs(sources: Sources) -> list[FastxInput]:
+    """One source or several, all checked before any is read. Folders and patterns give files."""
+    many = [
+        each
+        for source in each_source(sources)
+        for each in (files_of(source) if stands_for_files(source) else [source])
+    ]
     inputs = [each if isinstance(each, FastxInput) else FastxInput.of(each) for each in many]
     if not inputs:
         raise UsageError("no input was given")

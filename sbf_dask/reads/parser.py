@@ -13,6 +13,7 @@ from numba import njit, types
 
 from sbf_dask.alphabet import RESERVED_LETTERS
 from sbf_dask.compiling import compiled
+from sbf_dask.errors import ParseError
 from sbf_dask.reads.chunk import (
     MAX_READ_LETTERS,
     MAX_TITLE_BYTES,
@@ -224,9 +225,12 @@ def parse_chunk(chunk: Chunk, text: np.ndarray, symbol_width: int) -> tuple[Reco
     lines -= chunk.prefix.count(b"\n")
     if problem:
         words = describe(Scan(rows, size, lines, Problem(problem)), text, chunk.format)
-        error = ChunkError(chunk.file, len(rows) - bool(chunk.prefix), lines, words)
-        raise error.placed(*chunk.origin) if chunk.origin else error
-    lengths = np.ascontiguousarray(rows[:, LENGTH])
+        if chunk.origin:
+            raise ParseError(*chunk.place(len(rows), lines), words)
+        raise ChunkError(chunk.file, len(rows) - bool(chunk.prefix), lines, words)
+    lengths, gaps = np.ascontiguousarray(rows[:, LENGTH]), 0
+    if chunk.gaps:
+        gaps = _skip_gaps(letters, lengths, symbol_width, chunk.gaps[0], chunk.gaps[-1])
     starts = np.concatenate([[0], np.cumsum(lengths // symbol_width + 1)])
     symbols = int(starts[-1])
     records = Records(
@@ -239,8 +243,29 @@ def parse_chunk(chunk: Chunk, text: np.ndarray, symbol_width: int) -> tuple[Reco
         stops=np.ascontiguousarray(rows[:, STOP]),
         line_feeds=lines,
         is_host_parsed=True,
+        skipped_gaps=gaps,
     )
     return records, rows
+
+
+@compiled(nogil=True)
+def _skip_gaps(letters: np.ndarray, lengths: np.ndarray, width: int, one: int, other: int) -> int:
+    """Close up what `_scan` has written, and mend the `lengths`. Give the number of gaps."""
+    size = gaps = source = target = 0
+    for length in lengths:
+        size += (length // width + 1) * width
+    for i in range(size):
+        gaps += (letters[i] == np.uint8(one)) | (letters[i] == np.uint8(other))
+    for record in range(len(lengths) if gaps else 0):
+        kept = 0
+        for letter in letters[source : source + lengths[record]]:
+            letters[target + kept] = letter
+            kept += (letter != one) & (letter != other)
+        source += (lengths[record] // width + 1) * width
+        stop = target + (kept // width + 1) * width
+        letters[target + kept : stop] = 0
+        lengths[record], target = kept, stop
+    return gaps
 
 
 @compiled(nogil=True)

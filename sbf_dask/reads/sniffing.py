@@ -5,17 +5,17 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from sbf_dask.errors import InputError, ParseError
-from sbf_dask.reads.chunk import MAX_TITLE_BYTES, Chunk, Format
+from sbf_dask.reads.bam import TO_UNALIGNED
+from sbf_dask.reads.chunk import Chunk, Format
 from sbf_dask.reads.windows import Window
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
-_HEAD_BYTES = 4096
-_TO_FASTQ = "convert it first, as with `samtools fastq`"
+HEAD_BYTES = 4096
+_MAX_BLANK_BYTES = 1 << 20
 _OTHER_FORMATS = (
-    (rb"BAM\x01", f"this is BAM; {_TO_FASTQ}"),
-    (rb"CRAM[\x01-\x04]", f"this is CRAM; {_TO_FASTQ}"),
-    (rb"@(HD\tVN|SQ\tSN):", f"this is SAM; {_TO_FASTQ}"),
+    (rb"CRAM[\x01-\x04]", f"this is CRAM; {TO_UNALIGNED}"),
+    (rb"@(HD\t(VN|SO)|SQ\tSN|(RG|PG)\tID):", f"this is SAM; {TO_UNALIGNED}"),
     (rb"\x89SBF", "this is a file that sbf-dask stored; check the order of the arguments"),
     (rb"\xff\xfe|\xfe\xff", "this is UTF-16 text; save it as UTF-8 or ASCII"),
     (rb"\x1f\x8b\x08", "it has been compressed twice; decompress it once"),
@@ -33,18 +33,22 @@ class Start(NamedTuple):
 
 def sniff(name: str, window: Window) -> Start:
     """An input of nothing but white space counts as FASTA with no records."""
-    head = window.view(0, _HEAD_BYTES).tobytes()
+    head = window.view(0, HEAD_BYTES).tobytes()
+    if not head.removeprefix(BYTE_ORDER_MARK).strip():
+        head = window.view(0, _MAX_BLANK_BYTES).tobytes()
+    return sniff_head(name, head)
+
+
+def sniff_head(name: str, head: bytes) -> Start:
     text = len(BYTE_ORDER_MARK) if head.startswith(BYTE_ORDER_MARK) else 0
-    if not head[text:].strip():
-        head = window.view(0, MAX_TITLE_BYTES).tobytes()
     content = head[text:].lstrip()
     record = len(head) - len(content)
     for pattern, explanation in _OTHER_FORMATS:
         if re.match(pattern, content):
-            raise InputError(f"{name}: expected FASTA or FASTQ, but {explanation}")
-    if content.startswith((b">", b"@")) or (not content and len(head) < MAX_TITLE_BYTES):
+            raise InputError(f"{name}: expected FASTA, FASTQ or unaligned BAM, but {explanation}")
+    if content.startswith((b">", b"@")) or (not content and len(head) < _MAX_BLANK_BYTES):
         kind: Format = "fastq" if content.startswith(b"@") else "fasta"
-        return Start(kind, text, record, _first_letters(content[:_HEAD_BYTES]))
+        return Start(kind, text, record, _first_letters(content[:HEAD_BYTES]))
     raise ParseError(
         name,
         1,
@@ -69,11 +73,13 @@ def _first_letters(content: bytes) -> bytes:
 
 
 def looks_like_protein(chunk: Chunk) -> bool:
-    """E, F, I, L, P and Q are no nucleotide codes, and make up a third of a protein.
+    """Only an input's first chunk says so, which gives one message for each input."""
+    return chunk.is_first and is_protein_sample(chunk.sample)
 
-    Only an input's first chunk says so, which gives one message for each input.
-    """
-    return chunk.is_first and sum(map(chunk.sample.count, b"EFILPQ")) > len(chunk.sample) / 10
+
+def is_protein_sample(letters: bytes) -> bool:
+    """E, F, I, L, P and Q are no nucleotide codes, and make up a third of a protein."""
+    return len(letters) - len(letters.translate(None, b"EFILPQ")) > len(letters) / 10
 
 
 def quoted_id(title: bytes) -> str:

@@ -2,8 +2,8 @@
 
 import bz2
 import io
-import lzma
 import mmap
+import re
 import select
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -14,10 +14,13 @@ from isal import isal_zlib
 from xopen import xopen
 
 from sbf_dask.errors import InputError
+from sbf_dask.reads.codecs import zstd
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
+from sbf_dask.reads.trailers import HEAD_BYTES, XZ_MAGIC, is_razf, razf_texts, xz_texts
 from sbf_dask.threads import core_count
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # RFC 8878, 3.1.2; pzstd starts so
 
 # rapidgzip takes three times the processor time of one stream, and a moment to start. With fewer
 # threads than this, probing needs the cores more.
@@ -63,11 +66,15 @@ class Stored(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def is_gzip(self) -> bool:
-        """Ask before reading."""
-        while len(self._rest) < len(_GZIP_MAGIC) and (data := self._read(len(_GZIP_MAGIC))):
+    def head(self) -> bytes:
+        """Enough to tell the compression by. Ask before reading."""
+        while len(self._rest) < HEAD_BYTES and (data := self._read(HEAD_BYTES)):
             self._rest += data
-        return self._rest.startswith(_GZIP_MAGIC)
+        return self._rest
+
+    def is_gzip(self) -> bool:
+        """With nothing but gzip members in it. Ask before reading."""
+        return self.head().startswith(_GZIP_MAGIC) and not is_razf(self.head())
 
     def readinto(self, buffer: Any) -> int:
         view, filled = memoryview(buffer), 0
@@ -94,18 +101,44 @@ def damaged(name: str, position: int, detail: object) -> InputError:
     )
 
 
+class _Texts:
+    """A file that gives what an iterator does."""
+
+    def __init__(self, texts: Generator[bytes, None, None]) -> None:
+        self.close = texts.close
+        self._texts = texts
+        self._current = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        if text := self._current.read(size):
+            return text
+        self._current = io.BytesIO(next(self._texts, b""))
+        return self._current.read(size)
+
+
+def _decompressing(head: bytes, file: IO[bytes]) -> Any:
+    if head.startswith(XZ_MAGIC):
+        return _Texts(xz_texts(file))
+    if is_razf(head):
+        return _Texts(razf_texts(file))
+    if _SKIPPABLE_FRAME.match(head):
+        return zstd.ZstdFile(file)
+    plain: Any = xopen(file, "rb", threads=0)
+    if isinstance(plain, bz2.BZ2File):
+        # It would take a damaged later stream for the end of the file.
+        plain._buffer.raw._trailing_error = ()  # type: ignore[attr-defined]
+    return plain
+
+
 class SerialStream:
-    """Any format that xopen knows."""
+    """Plain text, or any compression that we read, on one core."""
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
-        self._buffered = io.BufferedReader(stored)
+        head, buffered = stored.head(), io.BufferedReader(stored)
         with self._errors():
-            self._plain: Any = xopen(self._buffered, "rb", threads=0)
-        self.is_compressed = self._plain is not self._buffered
-        if isinstance(self._plain, bz2.BZ2File | lzma.LZMAFile):
-            # These two take a damaged later stream for the end of the file.
-            self._plain._buffer.raw._trailing_error = ()  # type: ignore[union-attr]
+            self._plain = _decompressing(head, buffered)
+        self.is_compressed = self._plain is not buffered
 
     def read(self, size: int) -> np.ndarray:
         with self._errors():

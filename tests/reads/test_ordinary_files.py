@@ -18,6 +18,7 @@ from sbf_dask import Config, Filter, InputError, ParseError, UsageError
 from sbf_dask.reads import streams
 from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.text import StoredFile
+from tests.bam_files import bgzf
 from tests.oracle import Oracle, fasta, fastq, mutated, random_text
 
 GENOME = random_text(1, 3000)
@@ -32,15 +33,19 @@ def zstd(data):
     return stored.getvalue()
 
 
-def bgzf(data, block=700, marker=True):
-    pieces = [data[at : at + block] for at in range(0, len(data), block)] + [b""] * marker
-    return b"".join(
-        b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0"
-        + struct.pack("<H", len(body := zlib.compress(piece, wbits=-15)) + 25)
-        + body
-        + struct.pack("<II", zlib.crc32(piece), len(piece))
-        for piece in pieces
-    )
+def razf(data):
+    """As `razip` wrote it, with one entry in its index."""
+    packed = gzip.compress(data)
+    member = b"\x1f\x8b\x08\x04" + packed[4:10] + b"\x07\0RAZF\x01\x80\0" + packed[10:]
+    return member + struct.pack(">iqIqq", 1, 19, 0, len(data), len(member))
+
+
+def pzstd(data):
+    return struct.pack("<III", 0x184D2A50, 4, len(frame := zstd(data))) + frame
+
+
+def padded_xz(data, zeros=8):
+    return lzma.compress(data) + bytes(zeros)
 
 
 def in_two(compress, second=None):
@@ -59,6 +64,11 @@ SPELLINGS = {
     "bgzf without its end marker": bgzf(CLEAN, marker=False),
     "bgzf and then gzip": in_two(bgzf, gzip.compress),
     "gzip padded with zeros": gzip.compress(CLEAN) + bytes(100),
+    "razf": razf(CLEAN),
+    "pzstd": in_two(pzstd),
+    "zstd after a note": struct.pack("<II", 0x184D2A5F, 0) + zstd(CLEAN),
+    "padded xz": in_two(padded_xz),
+    "tags in a title": CLEAN.replace(b" x\n", b"\tmv:B:c," + b"1,0," * 300_000 + b"\n", 1),
     "no final line feed": fastq(READS[:-1]) + b"@r49\n\n+",
     "blank lines": b"\n \n" + CLEAN.replace(b"\n@", b"\n\n@") + b"\n\n",
     "byte-order mark": b"\xef\xbb\xbf" + CLEAN,
@@ -172,6 +182,33 @@ def test_truncated_or_corrupt_compression_is_always_an_error(expected, tmp_path,
     assert refused > 40 or kind == "zstd"
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        razf(CLEAN) + b"more",
+        razf(CLEAN)[:-3],
+        razf(CLEAN)[:-40],
+        gzip.compress(CLEAN) + razf(CLEAN)[-32:],
+        padded_xz(CLEAN, 3),
+        padded_xz(CLEAN, 6) + padded_xz(CLEAN),
+        padded_xz(CLEAN) + b"more",
+        pzstd(CLEAN) + pzstd(CLEAN)[:10],
+        pzstd(CLEAN) + b"more",
+    ],
+    ids=range(9),
+)
+def test_other_bytes_after_compressed_data_are_refused(ours, data):
+    with pytest.raises(InputError, match="damaged"):
+        ours.query_fastx(io.BytesIO(data))
+
+
+def test_rare_shapes_of_compression_may_span_many_reads_of_a_pipe():
+    text = fastq([("r", random_text(3, 50_000))]) * 60
+    for data in (razf(text), lzma.compress(text, preset=0) + bytes(3 << 20) + padded_xz(b"")):
+        pieces = streams.decode_on_host(streams.Stored("-", io.BytesIO(data)), 1 << 19)
+        assert b"".join(piece.data for piece in pieces) == text
+
+
 def flushed_gzip(pieces):
     packer = zlib.compressobj(1, wbits=31)
     return [packer.compress(piece) + packer.flush(zlib.Z_FULL_FLUSH) for piece in pieces] + [
@@ -207,7 +244,7 @@ def test_parallel_gzip_gives_all_the_bytes_or_an_error(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (bgzf(b"BAM\x01" + bytes(100)), "this is BAM"),
+        (b"CRAM\x03\x00" + bytes(100), "this is CRAM"),
         (b"@HD\tVN:1.6\nr\t4\t*\n", "this is SAM"),
         (CLEAN.decode().encode("utf-16"), "UTF-16"),
         (fasta(READS).replace(b"\n", b"\r"), "lone CR"),

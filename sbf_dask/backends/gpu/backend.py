@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
-from sbf_dask.backends.gpu import decoding, deflater, parser, screening, transfers
+from sbf_dask.backends.gpu import bam, decoding, deflater, parser, screening, small_files, transfers
 from sbf_dask.backends.gpu.buffers import DeviceText, join
 from sbf_dask.backends.gpu.kernels import GpuKernels
 from sbf_dask.backends.gpu.program import Program
@@ -87,7 +87,7 @@ class GpuBackend:
             try:
                 stream = idle.pop()
             except IndexError:
-                stream = cupy.cuda.Stream(non_blocking=True)
+                stream = cupy.cuda.Stream(non_blocking=True, priority=-1)  # ahead of deflating
             try:
                 with stream, cupy.cuda.using_allocator(self._pool.malloc):
                     yield
@@ -144,6 +144,10 @@ class GpuBackend:
         offsets, lines, problem = HostReading().find_records(self.download(data), kind, is_final)
         return RecordStarts(self.upload(offsets), self.upload(lines), problem)
 
+    find_bam_records = staticmethod(bam.find_records)
+    spell_fastq = staticmethod(bam.spell_fastq)
+    load_files = staticmethod(small_files.load_files)
+
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
         text = self.load(chunk.text, chunk.prefix)
         records = parser.parse_on_device(chunk, text, symbol_width, with_ids) if len(text) else None
@@ -161,7 +165,7 @@ class GpuBackend:
     ) -> list[np.ndarray]:
         joined = parser.join_spans(text, starts, stops)
         if compression == ".gz" and deflater.library():
-            parts = deflater.deflate(joined, len(text) // 2)  # which takes 19 times as much memory
+            parts = deflater.deflate(joined, len(text))
             return [piece for part in parts for piece in transfers.download_pieces(part)]
         pieces = transfers.download_pieces(joined)
         if compression is None:

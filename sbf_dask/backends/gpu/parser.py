@@ -89,11 +89,11 @@ def find_records(text: Array, kind: Format, is_final: bool) -> RecordStarts | No
 def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Records | None:
     """Parse `text`, a `byte_buffer` of the chunk. None means that the host parser must do it."""
     line_starts = _find_lines(text)
-    status = cupy.zeros(2, np.uint64)
+    status = cupy.zeros(3, np.uint64)
     parse = _parse_fastq if chunk.format == "fastq" else _parse_fasta
     records = parse(text, line_starts, width, status)
-    is_irregular, longest = download(status).tolist()
-    if records is None or is_irregular:
+    is_irregular, longest, has_gap = download(status).tolist()
+    if records is None or is_irregular or (has_gap and chunk.gaps):
         return None
     line_feeds = len(line_starts) - 1 - (_last(line_starts) > len(text))
     stops = _items(len(records))

@@ -1,0 +1,61 @@
+"""Many small files to one text on the device. Joined, gzip files are one stream of members."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from sbf_dask.backends.base import Array
+from sbf_dask.backends.gpu import transfers
+from sbf_dask.backends.gpu.buffers import byte_buffer, join
+from sbf_dask.backends.gpu.inflater import Place, Refused, inflate_batch
+from sbf_dask.reads.small_files import Joined, SmallFile, decode_files, joined_reader
+from sbf_dask.reads.text import BgzfText, FileText, Reader
+
+_UPLOAD_BYTES = 4 << 20
+
+
+def load_files(files: Sequence[SmallFile], most_bytes: int) -> Joined | None:
+    sizes = [each.stated_bytes for each in files if each.stated_bytes is not None]
+    if len(sizes) == len(files) and sum(sizes) <= most_bytes:
+        is_plain = [isinstance(each.text, FileText) for each in files if each.file.size]
+        if all(is_plain):
+            return Joined(_stored(files), sizes)
+        if not any(is_plain):
+            with suppress(Refused):
+                return Joined(_inflated(files, sum(sizes)), sizes)
+    return decode_files(files, most_bytes, _uploaded)
+
+
+def _stored(files: Sequence[SmallFile]) -> Array:
+    return _filled([each.file.read_into for each in files], [each.file.size for each in files])
+
+
+def _inflated(files: Sequence[SmallFile], size: int) -> Array:
+    """No file gives less than it states. So if the sum is right, each one's size is."""
+    stored, starts = _stored(files), accumulate((each.file.size for each in files), initial=0)
+    blocks = [
+        start + each.text.stored[:-1]
+        for each, start in zip(files, starts, strict=False)
+        if isinstance(each.text, BgzfText)
+    ]
+    members = np.concatenate(blocks) if len(blocks) == len(files) else None
+    done = inflate_batch(stored, Place(), size, members)
+    if not done or (len(done.text), done.used_bytes + done.place.bit // 8) != (size, len(stored)):
+        raise Refused
+    return join([done.text])
+
+
+def _uploaded(parts: list[np.ndarray]) -> Array:
+    def copy(part: np.ndarray, buffer: np.ndarray, offset: int) -> None:
+        buffer[:] = part[offset : offset + len(buffer)]
+
+    return _filled([partial(copy, part) for part in parts], [*map(len, parts)])
+
+
+def _filled(readers: Sequence[Reader], sizes: Sequence[int]) -> Array:
+    data = byte_buffer(sum(sizes))
+    transfers.fill(data, joined_reader(readers, sizes), _UPLOAD_BYTES)
+    return data

@@ -1,0 +1,73 @@
+"""Unaligned BAM (SAM specification, section 4.2): its header, and why a record is refused.
+
+The back ends find the records, and spell them as FASTQ for the parsers.
+"""
+
+import struct
+from collections.abc import Callable
+
+from sbf_dask.errors import InputError, size_text
+from sbf_dask.reads.chunk import MAX_READ_LETTERS, BamHeader
+
+MAGIC = b"BAM\x01"
+PAIRED, UNMAPPED, REVERSED, FIRST_MATE, SECOND_MATE, NOT_PRIMARY = 1, 4, 0x10, 0x40, 0x80, 0x900
+FLAGS_OFFSET = 18
+NAME_OFFSET = 36
+
+MAX_HEADER_BYTES = 64 << 20
+MAX_RECORD_BYTES = 512 << 20
+
+TO_UNALIGNED = (
+    "convert it with `samtools collate -Ou IN | samtools fastq -1 R1.fq -2 R2.fq -0 single.fq "
+    "-s orphans.fq` or, to keep its tags, `samtools collate -Ou IN | samtools reset -o OUT.bam`"
+)
+_FRESH_COPY = "the file is damaged, so get a fresh copy"
+
+# Size, reference, bytes of name, CIGAR operations, flags, letters and the mate's reference.
+_FIELDS = struct.Struct("<Ii4xB3xHHIi8x")
+
+
+def stored_header(header: BamHeader) -> bytes:
+    return MAGIC + struct.pack("<I", len(header.text)) + header.text + header.references
+
+
+def read_header(name: str, peek: Callable[[int, int], bytes]) -> BamHeader | None:
+    """None if it is not BAM. `peek(start, stop)` gives its bytes, and fewer only at the end."""
+    if (seen := peek(0, len(MAGIC))) != MAGIC:
+        return None
+
+    def number(at: int) -> int:
+        nonlocal seen
+        if at + 4 > MAX_HEADER_BYTES:
+            raise InputError(
+                f"{name}: the BAM header is damaged, or over {size_text(MAX_HEADER_BYTES)}"
+            )
+        if at + 4 > len(seen):
+            seen += peek(len(seen), max(at + 4, 2 * len(seen), 4096))
+        if at + 4 > len(seen):
+            raise InputError(f"{name}: the BAM header is cut short; {_FRESH_COPY}")
+        return int.from_bytes(seen[at : at + 4], "little")
+
+    text_stop = 8 + number(4)
+    stop = text_stop + 4
+    for _ in range(number(text_stop)):
+        stop += 8 + number(stop)
+    number(stop - 4)
+    flags = peek(stop + FLAGS_OFFSET, stop + FLAGS_OFFSET + 1) or b"\0"
+    return BamHeader(seen[8:text_stop], seen[text_stop:stop], bool(flags[0] & PAIRED))
+
+
+def problem_of(head: bytes, room: int, is_final: bool) -> str | None:
+    """Of the record at which a back end stopped. None if it only needs more `room`."""
+    if room < NAME_OFFSET:
+        return f"it is cut short; {_FRESH_COPY}" if room and is_final else None
+    size, reference, name, operations, flags, letters, mate = _FIELDS.unpack_from(head)
+    if NAME_OFFSET + name + 4 * operations + (letters + 1) // 2 + letters > 4 + size or not name:
+        return f"its fields do not fit its size; {_FRESH_COPY}"
+    if flags & (UNMAPPED | NOT_PRIMARY) != UNMAPPED or (reference, mate) != (-1, -1):
+        return f"it or its mate is aligned, and only unaligned BAM is read; {TO_UNALIGNED}"
+    if letters > MAX_READ_LETTERS or size > MAX_RECORD_BYTES:
+        return f"it has over {MAX_READ_LETTERS:,} letters or {size_text(MAX_RECORD_BYTES)}"
+    if room < 4 + size:
+        return f"it is cut short; {_FRESH_COPY}" if is_final else None
+    return f"its name has no end, or holds a control character; {_FRESH_COPY}"

@@ -1,0 +1,157 @@
+"""Many small files as few chunks, so that no task is spent on a handful of reads.
+
+Files that are unusual in any way, or damaged, are read one by one instead. So a bundle changes no
+result and no message.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from sbf_dask.errors import InputError
+from sbf_dask.reads.backend import Array, ReadBackend
+from sbf_dask.reads.chunk import BamRecords, Chunk, Format, Part
+from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.small_files import Joined, SmallFile
+from sbf_dask.reads.sniffing import HEAD_BYTES, is_protein_sample, sniff_head
+from sbf_dask.reads.text import Text
+
+Lane = tuple[FastxInput, ...]
+LaneChunks = Generator[tuple[Chunk, ...], None, None]
+
+
+def bundled(
+    lanes: Sequence[Lane],
+    backend: ReadBackend,
+    chunk_bytes: int,
+    step: int,
+    each_alone: Callable[[Lane], LaneChunks],
+) -> LaneChunks:
+    """A chunk for each file of a lane, with equally many records: a multiple of `step`."""
+    for group in _groups(lanes, chunk_bytes):
+        chunks = None
+        if len(group) > 1:
+            with suppress(InputError):
+                chunks = _bundle(group, backend, 2 * chunk_bytes, step)
+        if chunks:
+            yield chunks
+            continue
+        for lane, _ in group:
+            with closing(each_alone(lane)) as lane_chunks:
+                yield from lane_chunks
+
+
+_Group = list[tuple[Lane, list[SmallFile]]]
+
+
+def _groups(lanes: Sequence[Lane], chunk_bytes: int) -> Iterator[_Group]:
+    """Neighbours that should fit a chunk together."""
+    group: _Group = []
+    total = 0
+    for lane in lanes:
+        files = [SmallFile.of(source.file, source.text) for source in lane if source.file]
+        is_stored = len(files) == len(lane)
+        size = sum(file.likely_bytes for file in files) if is_stored else chunk_bytes + 1
+        if group and total + size > chunk_bytes:
+            yield group
+            group, total = [], 0
+        group.append((lane, files))
+        total += size
+    yield group
+
+
+def _bundle(
+    group: _Group, backend: ReadBackend, most_bytes: int, step: int
+) -> tuple[Chunk, ...] | None:
+    chunks: list[Chunk] = []
+    counts = []
+    for side in range(len(group[0][0])):
+        sources = [lane[side] for lane, _ in group]
+        with backend.slot("cut"):
+            joined = backend.load_files([files[side] for _, files in group], most_bytes)
+            found = joined and (_bam_chunk if sources[0].header else _text_chunk)(
+                sources, joined, backend
+            )
+        if not joined or not found:
+            return None
+        most_bytes -= len(joined.data)
+        chunks.append(found[0])
+        counts.append(found[1])
+    if len(chunks) == 1 and chunks[0].bam and chunks[0].bam.header.has_pairs:
+        step = 2
+    is_in_step = np.array_equal(counts[0], counts[-1]) and not np.any(counts[0] % step)
+    return tuple(chunks) if is_in_step else None
+
+
+def _text_chunk(
+    sources: Sequence[FastxInput], joined: Joined, backend: ReadBackend
+) -> tuple[Chunk, np.ndarray] | None:
+    """With the records before each file, and in all."""
+    bounds = [0, *accumulate(joined.sizes)]
+    parts = [joined.data[start:stop][:HEAD_BYTES] for start, stop in pairwise(bounds)]
+    heads = backend.download(backend.join(parts))
+    starts = [
+        sniff_head(source.name, heads[start:stop].tobytes())
+        for source, (start, stop) in zip(
+            sources, pairwise([0, *accumulate(map(len, parts))]), strict=True
+        )
+        if start < stop
+    ]
+    kinds = {start.format for start in starts}
+    if len(kinds) != 1 or any(start.record or is_protein_sample(start.sample) for start in starts):
+        return None
+    offsets, lines, problem = backend.find_records(joined.data, starts[0].format, is_final=True)
+    if problem or (firsts := _records_at(bounds, offsets, backend)) is None:
+        return None
+    before = backend.download(lines)[firsts].tolist()
+    return _chunk(
+        sources, joined, firsts, before, starts[0].format, backend.hold(joined.data)
+    ), firsts
+
+
+def _bam_chunk(
+    sources: Sequence[FastxInput], joined: Joined, backend: ReadBackend
+) -> tuple[Chunk, np.ndarray] | None:
+    headers = [source.header for source in sources if source.header]
+    if len(headers) < len(sources):
+        return None
+    places = zip(headers, pairwise([0, *accumulate(joined.sizes)]), strict=True)
+    parts = [joined.data[start + header.size : stop] for header, (start, stop) in places]
+    pairing = {header.has_pairs for header, part in zip(headers, parts, strict=True) if len(part)}
+    data = backend.join(parts)
+    offsets = backend.find_bam_records(data)
+    firsts = _records_at([0, *accumulate(map(len, parts))], offsets, backend)
+    if firsts is None or len(pairing) != 1:
+        return None
+    stored = BamRecords(headers[0]._replace(has_pairs=pairing.pop()), backend.hold(data))
+    text = backend.hold(backend.spell_fastq(data, offsets))
+    return _chunk(sources, joined, firsts, firsts.tolist(), "fastq", text, stored), firsts
+
+
+def _records_at(bounds: list[int], offsets: Array, backend: ReadBackend) -> np.ndarray | None:
+    """None unless every file ends where a record does."""
+    places = backend.download(offsets)
+    records = np.minimum(np.searchsorted(places, bounds), len(places) - 1)
+    return records if np.array_equal(places[records], bounds) else None
+
+
+def _chunk(
+    sources: Sequence[FastxInput],
+    joined: Joined,
+    firsts: np.ndarray,
+    lines: list[int],
+    kind: Format,
+    text: Text,
+    stored: BamRecords | None = None,
+) -> Chunk:
+    names = [source.name for source in sources]
+    return Chunk(
+        *(names[0], kind, text),
+        input_bytes=sum(file.size for source in sources for file in source.files),
+        origin=(0, 0),
+        is_host_decoded=joined.is_host_decoded,
+        bam=stored,
+        parts=tuple(map(Part, names, firsts.tolist(), lines)),
+    )

@@ -1,0 +1,84 @@
+"""The text of many small files, as one stretch."""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbf_dask.reads.streams import Stored, decode_on_host
+from sbf_dask.reads.text import PIECE_BYTES, FileText, Reader, StoredFile, Text
+from sbf_dask.threads import core_count, parallel_map
+
+_USUAL_RATIO = 4
+
+
+class SmallFile(NamedTuple):
+    file: StoredFile
+    text: Text | None  # if it is plain or BGZF
+    stated_bytes: int | None  # of its text; gzip states only that of its last member
+
+    @classmethod
+    def of(cls, file: StoredFile, text: Text | None) -> "SmallFile":
+        if text is not None:
+            return cls(file, text, text.size)
+        ends = np.zeros((2, min(file.size, 4)), np.uint8)
+        with file.reader() as read:
+            read(ends[0], 0)
+            read(ends[1], file.size - len(ends[1]))
+        is_gzip = ends[0].tobytes().startswith(b"\x1f\x8b\x08")
+        return cls(file, None, int.from_bytes(ends[1].tobytes(), "little") if is_gzip else None)
+
+    @property
+    def likely_bytes(self) -> int:
+        if self.stated_bytes and (self.text is not None or self.stated_bytes > self.file.size):
+            return self.stated_bytes
+        return _USUAL_RATIO * self.file.size
+
+
+class Joined(NamedTuple):
+    data: Any
+    sizes: list[int]  # of each file's text
+    is_host_decoded: bool = False
+
+
+def joined_reader(readers: Sequence[Reader], sizes: Iterable[int]) -> Reader:
+    starts = [0, *accumulate(sizes)]
+
+    def read(buffer: np.ndarray, offset: int) -> None:
+        while len(buffer):
+            index = bisect_right(starts, offset) - 1
+            part = buffer[: starts[index + 1] - offset]
+            readers[index](part, offset - starts[index])
+            buffer, offset = buffer[len(part) :], offset + len(part)
+
+    return read
+
+
+def decode_files(
+    files: Sequence[SmallFile], most_bytes: int, join: Callable[[list[np.ndarray]], Any]
+) -> Joined | None:
+    """On the host, a file on each core. None if their text is over `most_bytes`."""
+    lock, total = threading.Lock(), 0
+
+    def decode(file: StoredFile) -> list[np.ndarray]:
+        nonlocal total
+        parts = []
+        with file.open() as raw:
+            stored = Stored(file.name, raw, file, streams=core_count())
+            with closing(decode_on_host(stored, min(PIECE_BYTES, most_bytes))) as pieces:
+                while total <= most_bytes and (piece := next(pieces, None)):
+                    parts.append(piece.data)
+                    with lock:
+                        total += len(piece.data)
+        return parts
+
+    texts = parallel_map(decode, [each.file for each in files])
+    if total > most_bytes:
+        return None
+    is_compressed = any(not isinstance(each.text, FileText) for each in files)
+    sizes = [sum(map(len, parts)) for parts in texts]
+    return Joined(join([part for parts in texts for part in parts]), sizes, is_compressed)

@@ -1,0 +1,119 @@
+"""Cutting an input by the count of its records, as mates and BAM need."""
+
+from collections.abc import Generator
+
+from sbf_dask.errors import InputError, ParseError, size_text
+from sbf_dask.reads import bam
+from sbf_dask.reads.backend import Array, ReadBackend
+from sbf_dask.reads.chunk import MAX_TITLE_BYTES, BamRecords, Chunk, RecordStarts
+from sbf_dask.reads.sniffing import Start, quoted_id, sniff
+from sbf_dask.reads.windows import StreamWindow
+from sbf_dask.staging import MAX_CHUNK_BYTES
+
+
+class RecordCutter:
+    """One file, from its first record that no chunk has yet."""
+
+    def __init__(self, name: str, window: StreamWindow, backend: ReadBackend, wanted: int) -> None:
+        self.name = name
+        self.wanted = wanted  # bytes for the next chunk
+        self.records = 0
+        self._window = window
+        self._backend = backend
+        self.header = header = bam.read_header(name, self._peek)
+        self._start = Start("fastq", header.size, 0, b"") if header else sniff(name, window)
+        self._position = self._start.text
+        self._lines = 0
+        self._stored_position = 0
+        self._seen: tuple[Array, RecordStarts] | None = None
+
+    @property
+    def has_pairs(self) -> bool:
+        return bool(self.header and self.header.has_pairs)
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        """All that is left, in at least one chunk. Mates that follow each other share a chunk."""
+        step = 1 + self.has_pairs
+        while (count := self.look(step)) or not self.records:
+            yield self.take(count // step * step or count)
+            if not count:
+                return
+
+    def look(self, least: int) -> int:
+        """How many records the next `wanted` bytes hold: fewer than `least` only at the end."""
+        size = max(self.wanted, 1)
+        while True:
+            data = self._window.joined(self._position, self._position + size)
+            is_final = len(data) < size
+            with self._backend.slot("cut"):
+                found = self._find(data, is_final)
+            self._seen, count = (data, found), len(found.offsets) - 1
+            if count >= least:
+                return count
+            self._check_next(found, len(data), is_final)
+            if is_final:
+                return count
+            if size > MAX_CHUNK_BYTES:
+                raise InputError(
+                    f"{self.name}: record {self.records + count + 1} is over "
+                    f"{size_text(MAX_CHUNK_BYTES)}, and this operation needs each record whole"
+                )
+            size *= 2
+
+    def _find(self, data: Array, is_final: bool) -> RecordStarts:
+        if self.header:
+            offsets = self._backend.find_bam_records(data)
+            return RecordStarts(offsets, offsets)  # BAM has no lines, and no message gives one
+        return self._backend.find_records(data, self._start.format, is_final)
+
+    def _check_next(self, found: RecordStarts, size: int, is_final: bool) -> None:
+        """The record that follows those found in `size` bytes."""
+        count = len(found.offsets) - 1
+        number = self.records + count + 1
+        if found.problem:
+            line, words = found.problem
+            raise ParseError(self.name, number, self._lines + line + 1, words)
+        if self.header:
+            offset = self._place(found, count)[0]
+            head = self._peek(self._position + offset, self._position + offset + bam.NAME_OFFSET)
+            if problem := bam.problem_of(head, size - offset, is_final):
+                raise InputError(f"{self.name}: record {number}: {problem}")
+
+    def take(self, count: int) -> Chunk:
+        """The first `count` of the records that `look` has found."""
+        assert self._seen is not None
+        (data, found), self._seen, backend = self._seen, None, self._backend
+        size, lines = self._place(found, count)
+        self._position += size
+        self._window.drop(self._position)
+        before, self._stored_position = self._stored_position, self._window.stored_position()
+        text, stored = backend.hold(data[:size]), None
+        if self.header:
+            stored = BamRecords(self.header, text)
+            with backend.slot("cut"):
+                text = backend.hold(backend.spell_fastq(data, found.offsets[: count + 1]))
+        chunk = Chunk(
+            *(self.name, self._start.format, text),
+            is_first=not self.records,
+            sample=b"" if self.records else self._start.sample,
+            input_bytes=self._stored_position - before,
+            origin=(self.records, self._lines),
+            is_host_decoded=self._window.is_host_decoded,
+            bam=stored,
+        )
+        self.records, self._lines = self.records + count, self._lines + lines
+        return chunk
+
+    def next_id(self) -> str:
+        assert self._seen is not None
+        start = self._position + self._place(self._seen[1], 0)[0]
+        start += bam.NAME_OFFSET if self.header else 1
+        title = self._peek(start, start + MAX_TITLE_BYTES)
+        return quoted_id(title.partition(b"\0")[0] if self.header else title)
+
+    def _peek(self, start: int, stop: int) -> bytes:
+        return self._window.view(start, stop).tobytes()
+
+    def _place(self, found: RecordStarts, record: int) -> list[int]:
+        with self._backend.slot("cut"):
+            return [int(self._backend.download(each[record : record + 1])[0]) for each in found[:2]]
