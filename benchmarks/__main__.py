@@ -14,7 +14,7 @@ from sbf_dask.backends import resolve_backend
 from sbf_dask.threads import core_count
 
 SUITES = (
-    *("kernels", "files", "cpu", "scale", "faults"),
+    *("everyday", "inflating", "kernels", "files", "scale", "faults"),
     *("scheduler", "accuracy", "sorting", "locating"),
 )
 DERIVED = ("model", "speed_plot")  # these draw on the results of several suites

@@ -1,12 +1,8 @@
 """Our rates beside the peers' and the hardware's limits."""
 
-from benchmarks.files import limit_for_fastq
 from benchmarks.kernels import limits
 
-NEEDS = ("kernels", "files", "peer")
-
-# Gbase/s, measured apart: Deacon 0.20.0 with 16 threads, on the same kind of host and workload.
-DEACON = {"plain": 0.68, "gzip": 0.18, "paired": 0.34}
+NEEDS = ("everyday", "kernels", "peer")
 
 
 def _bars(axes, title, groups):
@@ -32,11 +28,10 @@ def _bars(axes, title, groups):
 def plot(results, folder):
     from matplotlib.figure import Figure
 
-    large, files, peer = results["kernels"]["large"], results["files"]["loaded"], results["peer"]
+    large, everyday, peer = results["kernels"]["large"], results["everyday"], results["peer"]
 
-    def compared(limit, ours, peer_key, deacon_key=None):
+    def compared(limit, ours, peer_key):
         rates = {"Limit": limit, "sbf-dask": ours, peer["name"]: peer.get(peer_key)}
-        rates["Deacon"] = DEACON.get(deacon_key)
         return {tool: rate for tool, rate in rates.items() if rate}
 
     kernels = {
@@ -47,15 +42,15 @@ def plot(results, folder):
         for name, label in (("m16_forward", "m=16, one strand"), ("default", "our defaults"))
     }
     jobs = {
-        "Insert FASTA": compared(None, files["insert_fasta"], "insert_fasta"),
-        "Plain FASTQ": compared(
-            limit_for_fastq(files), files["plain_fastq"], "plain_fastq", "plain"
-        ),
-        "gzip FASTQ": compared(files["gzip_limit"], files["gzip"], "gzip_fastq", "gzip"),
-        "Paired gzip\nto gzip": compared(None, files["paired"], None, "paired"),
+        label: {"sbf-dask": everyday["gpu"][name], "Deacon": everyday["deacon"][name]}
+        for name, label in (
+            ("paired", "Paired gzip\nto gzip"),
+            ("gzip", "One gzip file,\nsummary"),
+            ("plain_pairs", "Plain pairs,\nsummary"),
+        )
     }
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _bars(left, "Kernels, large workload, G k-mers/s", kernels)
-    _bars(right, "Files, Gbase/s", jobs)
+    _bars(left, "Files, Gbase/s", jobs)
+    _bars(right, "Kernels, large workload, G k-mers/s", kernels)
     figure.savefig(folder / "speed.png", dpi=110)

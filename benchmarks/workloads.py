@@ -74,13 +74,13 @@ def write_reads(path, genome, reads, mate=1):
             file.write(block.data)
 
 
-def write_gzip(path, source, linked):
-    """One member at level 4, flushed every 4 MiB. If `linked`, matches cross the flushes."""
+def write_gzip(path, source, linked=False, level=4):
+    """One member, flushed every 4 MiB. If `linked`, matches cross the flushes, as with `pigz`."""
     text = np.memmap(source, np.uint8, "r")
 
     def deflate(at):
         history = bytes(text[max(at - 32768 * linked, 0) : at])
-        packer = zlib.compressobj(4, wbits=-15, zdict=history)
+        packer = zlib.compressobj(level, wbits=-15, zdict=history)
         end = zlib.Z_FINISH if at + _FLUSH_BYTES >= len(text) else zlib.Z_SYNC_FLUSH
         return packer.compress(text[at : at + _FLUSH_BYTES].data) + packer.flush(end)
 
@@ -92,7 +92,7 @@ def write_gzip(path, source, linked):
 
 @dataclass(frozen=True)
 class Workload:
-    """At `scale` 1: 1 Gbp, 20 M plain reads, 4 M gzipped reads and 2 M gzipped pairs."""
+    """At `scale` 1: 1 Gbp, 20 M plain reads, and 4 M that are also gzipped."""
 
     folder: Path
     scale: float = 1.0
@@ -121,13 +121,9 @@ class Workload:
         marker.unlink(missing_ok=True)
         self.path("reference.sbf").unlink(missing_ok=True)
         genome = write_reference(self.path("reference.fa"), int(self.scale * 10**9))
-        for name, millions, mate in (("reads", 20, 1), ("4m", 4, 1), ("r1", 2, 1), ("r2", 2, 2)):
-            plain = self.path(f"{name}.fq")
-            write_reads(plain, genome, int(self.scale * millions * 10**6), mate)
-            if name != "reads":
-                write_gzip(self.path(f"{name}.fq.gz"), plain, linked=False)
-                write_gzip(self.path(f"{name}.linked.fq.gz"), plain, linked=True)
-        self.path("tiny.fq").write_bytes(read_block(genome, 0)[: 100 * RECORD_BYTES].data)
+        for name, millions in (("reads", 20), ("4m", 4)):
+            write_reads(self.path(f"{name}.fq"), genome, int(self.scale * millions * 10**6))
+        write_gzip(self.path("4m.fq.gz"), self.path("4m.fq"))
         os.sync()  # or writing back would compete with the first timings
         marker.write_text(str(self.scale))
         return self

@@ -1,0 +1,199 @@
+"""The everyday job, two gzip files in and two out, and its neighbours, beside Deacon."""
+
+import multiprocessing
+import os
+import shutil
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import xxhash
+from isal import igzip
+
+from benchmarks.sequencing_run import SequencingRun
+from benchmarks.suite import SBF_DASK, command_seconds, peak_resident_bytes, require, seconds, table
+from sbf_dask import Config, Filter, screen
+from sbf_dask.threads import core_count
+
+JOBS = {
+    "paired": "**Paired gzip to gzip, all kept**",
+    "host": "The same, 90% of pairs dropped as host",
+    "gzip": "One gzip file, summary",
+    "long": "One gzip file of long reads, summary",
+    "plain_pairs": "Plain pairs, summary",
+    "plain": "One plain file, summary",
+    "tsv": "One plain file to TSV",
+    "parquet": "One plain file to Parquet",
+}
+COMMANDS = {"paired": "The first job", "tiny": "The same on 100 pairs, with a tiny filter"}
+_SPARE_BYTES = 3 << 30
+
+
+def clean_files(work):
+    return dict(zip(("unmatched", "unmatched2"), work.mates("clean"), strict=True))
+
+
+def digests(paths):
+    """Of each file's text."""
+
+    def digest(path):
+        hashed = xxhash.xxh3_64()
+        with (igzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            while piece := file.read(1 << 24):
+                hashed.update(piece)
+        return hashed.hexdigest()
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(digest, paths))
+
+
+def shrinkage(work):
+    return round(work.path("r1.fq").stat().st_size / work.mates("clean")[0].stat().st_size, 2)
+
+
+def rate(job, repeats=5):
+    """Gbase/s. A job gives its summary."""
+    summaries = []
+    taken = seconds(lambda: summaries.append(job()), repeats)
+    require(all(each == summaries[0] for each in summaries), "a job's runs differ")
+    return round(summaries[0].bases / taken / 1e9, 2)
+
+
+def loaded_jobs(work, backend, names, repeats):
+    one, found = work.path("r1.fq"), {}
+    with Filter.load(work.path("ref.sbf"), backend=backend) as host:
+        jobs = {
+            "paired": lambda: screen(host, *work.mates("r"), **clean_files(work)),
+            "host": lambda: screen(host, *work.mates("host"), **clean_files(work)),
+            "gzip": lambda: host.query_fastx(work.path("r1.fq.gz")),
+            "long": lambda: host.query_fastx(work.path("long.fq.gz")),
+            "plain_pairs": lambda: screen(host, *work.mates("r", ".fq")),
+            "plain": lambda: host.query_fastx(one),
+            "tsv": lambda: host.query_fastx(one, work.path("report.tsv")),
+            "parquet": lambda: host.query_fastx(one, work.path("report.parquet")),
+        }
+        for name in names:
+            found[name] = rate(jobs[name], repeats)
+            if name == "paired":
+                found["shrinkage"], found["kept"] = shrinkage(work), digests(work.mates("clean"))
+    return found
+
+
+def deacon_jobs(work, gbases):
+    """Its Python package cannot build an index, so it gets as many random keys as the reference
+    would give it. No read is host, so both tools look every read up, keep it and write it.
+    """
+    import deacon
+
+    if not (path := work.path("deacon.idx")).exists():
+        count = work.path("ref.fa").stat().st_size // 8
+        steps = np.random.default_rng(0).integers(1, 1 << 34, count, np.uint64)
+        with open(path, "wb") as file:  # format 3, k = 31, w = 15, then the sorted keys
+            file.write(b"\x03\x1f\x0f" + count.to_bytes(8, "little"))
+            file.write(steps.cumsum().data)
+    index, (one, two), (out, out2) = deacon.Index(path), work.mates("r"), work.mates("clean")
+
+    def timed(bases, first, **options):
+        start = time.perf_counter()
+        index.filter(first, threads=core_count(), **{"output": os.devnull, **options})
+        return round(bases / (time.perf_counter() - start), 2)
+
+    pairs = {"input2": two, "deplete": True, "output": out, "output2": out2}
+    found = {"paired": sorted(timed(2 * gbases, one, **pairs) for _ in range(3))[1]}
+    first, second = work.mates("r", ".fq")
+    return found | {
+        "shrinkage": shrinkage(work),
+        "gzip": timed(gbases, one),
+        "plain_pairs": timed(2 * gbases, first, input2=second),
+        "plain": timed(gbases, first),
+    }
+
+
+def whole_commands(work, backend):
+    with open(work.path("r1.fq"), "rb") as one, open(work.path("r2.fq"), "rb") as two:
+        for path, file in zip(work.mates("tiny"), (one, two), strict=True):
+            path.write_bytes(igzip.compress(b"".join(file.readline() for _ in range(400))))
+    Filter(Config(), 1 << 20, backend).save(work.path("tiny.sbf"))
+    outputs = [word for key, path in clean_files(work).items() for word in (f"--{key}", path)]
+
+    def timed(stored, reads):
+        words = ("screen", work.path(stored), *work.mates(reads), *outputs, "--backend", backend)
+        return round(seconds(lambda: command_seconds(*SBF_DASK, *words, "--quiet"), 3), 2)
+
+    return {"paired": timed("ref.sbf", "r"), "tiny": timed("tiny.sbf", "tiny")}
+
+
+def peak_use(work, name, spare_bytes=None):
+    """The first job in this process, with only `spare_bytes` free beside the filter if given."""
+    import cupy
+
+    def used():
+        free, total = cupy.cuda.Device().mem_info
+        return total - free
+
+    stored, taken = work.path("ref.sbf"), 0
+    if spare_bytes:
+        taken = cupy.cuda.Device().mem_info[0] - stored.stat().st_size - spare_bytes
+    _others = cupy.cuda.Memory(taken)
+    with Filter.load(stored, backend="gpu") as host:
+        before = used()
+        screen(host, *work.mates("r"), **clean_files(work))
+        start = time.perf_counter()
+        pairs = screen(host, *work.mates(name), **clean_files(work)).records // 2
+        found = {"pairs": pairs, "seconds": round(time.perf_counter() - start, 2)}
+        # Pools keep what they have taken, so this is the peak.
+        return found | {
+            "host_mib": peak_resident_bytes() >> 20,
+            "device_mib": used() - before >> 20,
+        }
+
+
+def memory_use(work):
+    """Each case in a fresh process. The longer files are ten copies of the others, joined."""
+    for source, target in zip(work.mates("r"), work.mates("ten"), strict=True):
+        with open(target, "wb") as joined:
+            for _ in range(10):
+                with open(source, "rb") as file:
+                    shutil.copyfileobj(file, joined, 1 << 24)
+    cases = {"usual": ("r",), "tight": ("r", _SPARE_BYTES), "ten": ("ten",)}
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
+        found = {key: fresh.submit(peak_use, work, *case).result() for key, case in cases.items()}
+    for path in (*work.mates("ten"), *work.mates("clean")):
+        path.unlink()
+    return found
+
+
+def run(setup):
+    work = SequencingRun(setup.folder / f"everyday-{setup.scale:g}", setup.scale).create()
+    if not work.path("ref.sbf").exists():
+        command_seconds(*SBF_DASK, "build", "ref.fa", "-o", "ref.sbf", "-q", folder=work.folder)
+    results = {"filter_bytes": work.path("ref.sbf").stat().st_size}
+    if setup.backend == "gpu":
+        results["gpu"] = loaded_jobs(work, "gpu", JOBS, repeats=5)
+    results["commands"] = whole_commands(work, setup.backend)
+    results["cpu"] = loaded_jobs(work, "cpu", ["paired"], repeats=1)
+    kept = results["cpu"].pop("kept")
+    require(results.get("gpu", {}).pop("kept", kept) == kept, "the back ends kept other reads")
+    results["deacon"] = deacon_jobs(work, 1.2 * setup.scale)
+    if setup.backend == "gpu":
+        results["memory"] = memory_use(work)
+    return results
+
+
+def tables(results):
+    tools = [results.get(tool, {}) for tool in ("gpu", "cpu", "deacon")]
+    rates = [[label, *(tool.get(name, "") for tool in tools)] for name, label in JOBS.items()]
+    rates.insert(1, ["Its text over its output", *(tool.get("shrinkage", "") for tool in tools)])
+    cases = {"usual": "The first job", "ten": "Ten times the reads", "tight": "3 GiB free"}
+    memory = [
+        (label, f"{found['pairs']:,}", found["seconds"], found["host_mib"], found["device_mib"])
+        for case, label in cases.items()
+        if (found := results.get("memory", {}).get(case))
+    ]
+    times = [(label, f"{results['commands'][name]:.1f}") for name, label in COMMANDS.items()]
+    return {
+        "everyday": table(("Job, Gbase/s", "GPU", "CPU back end", "Deacon"), rates),
+        "commands": table(("Command", "Seconds"), times),
+        "growth": table(("Case", "Pairs", "Seconds", "Host peak, MiB", "Staging, MiB"), memory),
+    }

@@ -1,0 +1,93 @@
+"""The files of the everyday job: a reference, and reads that compress as a NovaSeq run's do."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workloads import READ_BASES, random_symbols, write_gzip, write_reference
+from sbf_dask.threads import map_ahead
+
+_TILE_READS = 50_000
+_INSERT_BASES = 350
+_LONG_BASES = 1_200_000_000
+_COMPLEMENT = np.frombuffer(bytes.maketrans(b"ACGT", b"TGCA"), np.uint8)
+
+
+def short_reads(genome, host_share, tile, mate):
+    """One tile's FASTQ. Each read has its own share of poor qualities, which grows along it."""
+    spots, errors = np.random.default_rng([5, tile]), np.random.default_rng([6, tile, mate])
+    xs = spots.integers(1000, 32_000, _TILE_READS)
+    ys = np.sort(spots.integers(1000, 37_000, _TILE_READS))
+    hosts = np.flatnonzero(spots.random(_TILE_READS) < host_share)
+    starts = spots.integers(0, genome.size - _INSERT_BASES, len(hosts))
+    inserts = np.lib.stride_tricks.sliding_window_view(genome.reshape(-1), _INSERT_BASES)[starts]
+
+    rows = np.empty((_TILE_READS, 2 * READ_BASES + 4), np.uint8)
+    letters, qualities = rows[:, :READ_BASES], rows[:, READ_BASES + 3 : -1]
+    rows[:, READ_BASES : READ_BASES + 3], rows[:, -1] = list(b"\n+\n"), ord("\n")
+    letters[:] = random_symbols([7, tile, mate], letters.shape)
+    letters[hosts] = (inserts if mate == 1 else _COMPLEMENT[inserts[:, ::-1]])[:, :READ_BASES]
+    risk = np.outer(errors.exponential(0.06, _TILE_READS), np.linspace(0.5, 1.5, READ_BASES))
+    draw = errors.random(risk.shape) / risk
+    qualities[:] = np.select([draw < 1 / 3, draw < 1], list(b",:"), ord("F"))
+    miscalled = draw < 0.05
+    letters[miscalled] = random_symbols([8, tile, mate], (int(miscalled.sum()),))
+
+    start, end = f"@A00817:312:HT2WKDSX5:1:{1101 + tile}", f"{mate}:N:0:GATCAGCT+ACTTGAGC\n"
+    titles = (
+        f"{start}:{x}:{y} {end}".encode() for x, y in zip(xs.tolist(), ys.tolist(), strict=True)
+    )
+    return b"".join(map(bytes.__add__, titles, rows.view(f"S{rows.shape[1]}").ravel().tolist()))
+
+
+def long_reads(batch):
+    """1,000 reads of about 10,000 bases, with qualities as varied as Nanopore's."""
+    rng = np.random.default_rng([9, batch])
+    lengths = rng.lognormal(8.9, 0.8, 1000).astype(int) + 1
+    letters = random_symbols([10, batch], (lengths.sum(),)).tobytes()
+    qualities = rng.normal(53, 8, len(letters)).clip(34, 83).astype(np.uint8).tobytes()
+    return b"".join(
+        b"@%b runid=7c1 ch=%d\n%b\n+\n%b\n"
+        % (rng.bytes(16).hex().encode(), stop % 512, letters[start:stop], qualities[start:stop])
+        for start, stop in zip(lengths.cumsum() - lengths, lengths.cumsum(), strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class SequencingRun:
+    """At `scale` 1: 3.1 Gbp, twice 8 M pairs, and 1.2 Gbases of long reads. Old files are kept."""
+
+    folder: Path
+    scale: float
+
+    def path(self, name):
+        return self.folder / name
+
+    def mates(self, name, suffix=".fq.gz"):
+        return [self.path(f"{name}{mate}{suffix}") for mate in (1, 2)]
+
+    def create(self):
+        """`r1` and `r2` have no host reads; in `host1` and `host2`, nine pairs in ten are host."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not all(path.exists() for name in ("r", "host") for path in self.mates(name)):
+            genome = write_reference(self.path("ref.fa"), int(3.1e9 * self.scale), records=24)
+            for name, share in (("r", 0), ("host", 0.9)):
+                for mate in (1, 2):
+                    self._write(
+                        f"{name}{mate}",
+                        lambda tile, given=(genome, share), mate=mate: short_reads(
+                            *given, tile, mate
+                        ),
+                        8_000_000 // _TILE_READS,
+                    )
+        if not self.path("long.fq.gz").exists():
+            self._write("long", long_reads, _LONG_BASES // 10**7)
+        return self
+
+    def _write(self, name, part, count):
+        with open(plain := self.path(f"{name}.fq"), "wb") as file:
+            file.writelines(map_ahead(part, range(max(round(count * self.scale), 1)), ahead=32))
+        write_gzip(aside := self.path("unfinished"), plain, linked=True, level=6)
+        os.replace(aside, self.path(f"{name}.fq.gz"))
