@@ -1,7 +1,9 @@
 """The two back ends, and the choice between them. Each is imported only when chosen."""
 
 import logging
+import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +17,21 @@ KERNEL_FOLDER = Path(__file__).parent.parent / "kernels"
 logger = logging.getLogger(__name__)
 
 
+def _allow_for_a_read_only_home() -> None:
+    """CuPy makes its cache folder as it is imported, and fails if it cannot."""
+    if "cupy" in sys.modules or not find_spec("cupy"):
+        return
+    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        os.environ.update(CUPY_CACHE_DIR=os.sep, CUPY_CACHE_IN_MEMORY="1")
+
+
 def _find_gpus() -> tuple[int, str]:
     """How many GPUs CuPy can use, and the reason in words."""
     try:
+        _allow_for_a_read_only_home()
         import cupy
     except ImportError:
         return 0, "CuPy is not installed; the cuda12 and cuda13 extras bring it"

@@ -23,8 +23,8 @@ def spread(engine: Engine, sample: Input) -> Input:
         return sample
     sources, cutting = [source for lane in sample.lanes for source in lane], engine.cutting()
     sizes = [source.text.size for source in sources if source.text is not None]
-    can_be_shared = all(source.access is Access.RANDOM for source in sources)
-    if not can_be_shared or sum(sizes) <= cutting.chunk_bytes:
+    can_be_shared = all(source.access is Access.RANDOM and not source.header for source in sources)
+    if not can_be_shared or sum(sizes) <= cutting.chunk_bytes * len(sample.lanes):
         return sample
 
     first_chunks: dict[int, Chunk] = {}

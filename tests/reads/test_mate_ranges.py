@@ -49,7 +49,7 @@ def test_every_chunk_holds_the_same_records_of_each_file(tmp_path, backend, seed
         [b"\xef\xbb\xbf" + lane[0], *(compress(each, ".gz") + ending(".gz") for each in lane[1:])]
         for lane in lanes
     ]
-    engine = TwoDevices(select_backend(backend), Staging(rng.randrange(8000, 20_000)))
+    engine = TwoDevices(select_backend(backend), Staging(rng.randrange(5000, 9000)))
     shared = spread(engine, sample_of(tmp_path, stored, interleaved))
     assert shared.access is Access.RANDOM
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import re
 from functools import cache
 from pathlib import Path
@@ -71,7 +72,12 @@ class _CompilerLog(io.StringIO):
 
 @cache
 def _compile(module: Any, device: int) -> None:
-    module.compile(log_stream=_CompilerLog())
+    try:
+        module.compile(log_stream=_CompilerLog())
+    except OSError as error:
+        logger.warning("cannot keep compiled kernels (%s); set CUPY_CACHE_DIR", error)
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        module.compile()
 
 
 @cache

@@ -1,0 +1,55 @@
+// The lines of a TSV report, each from the tab after its record number to its line feed.
+#include "common.cuh"
+
+using namespace sbf;
+
+// Counts the bytes that it is given, and stores them if it has somewhere to.
+struct Line {
+  u8* out;
+  i64 size = 0;
+
+  __device__ void put(u8 byte) {
+    if (out) out[size] = byte;
+    size++;
+  }
+  __device__ u8 put_text(const u8* texts, const i64* offsets, u64 index) {  // gives its bytes ORed
+    u8 seen = 0;
+    put('\t');
+    for (i64 at = offsets[index]; at < offsets[index + 1]; at++) put(texts[at]), seen |= texts[at];
+    return seen;
+  }
+  __device__ void put_number(u32 value) {
+    put('\t');
+    for (u32 rest = value; rest >= 10; rest /= 10) size++;
+    for (i64 at = size++; out; at--) {
+      out[at] = '0' + value % 10;
+      if (!(value /= 10)) break;
+    }
+  }
+};
+
+// With two `sides`, their records alternate. A line has an id and a number from each row of
+// `numbers`; its side's name stands before row `name_column`, if there is one.
+//
+// Without `out`, `offsets[i + 1]` gets the size of line i, and `is_foreign` is set if an id is not
+// ASCII. With it, `offsets` says where each line starts.
+extern "C" __global__ void write_lines(const u8* first_ids, const i64* first_offsets,
+                                       const u8* second_ids, const i64* second_offsets, u32 sides,
+                                       const u32* numbers, u32 columns, u64 records,
+                                       const u8* names, const i64* name_offsets, u32 name_column,
+                                       i64* offsets, u8* out, i64* is_foreign) {
+  const u64 record = thread_index();
+  if (record >= records) return;
+  const u32 side = record % sides;
+  Line line = {out ? out + offsets[record] : nullptr};
+  const u8 seen = line.put_text(side ? second_ids : first_ids, side ? second_offsets : first_offsets,
+                                record / sides);
+  for (u32 column = 0; column < columns; column++) {
+    if (column == name_column) line.put_text(names, name_offsets, side);
+    line.put_number(numbers[column * records + record]);
+  }
+  line.put('\n');
+  if (out) return;
+  offsets[record + 1] = line.size;
+  if (seen >= 128) *is_foreign = 1;
+}

@@ -1,0 +1,30 @@
+"""Writing a report's lines on the device: the launcher of kernels/report.cu."""
+
+import cupy
+import numpy as np
+
+from sbf_dask.backends.gpu.buffers import byte_buffer
+from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.gpu.transfers import download, pinned, upload
+from sbf_dask.backends.lines import Fields, Lines
+
+
+def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
+    ids, records, columns = fields.ids, len(fields.numbers[0]), len(fields.numbers)
+    numbers = cupy.empty((columns, records), np.uint32)
+    for row, column in enumerate(fields.numbers):
+        numbers[row] = column
+    names = upload(np.frombuffer(b"".join([*fields.names, b"\0"]), np.uint8))
+    name_offsets = upload(np.cumsum([0, *map(len, fields.names)]))
+    table = (*ids[0], *ids[-1], len(ids), numbers, columns, records, names, name_offsets)
+    table += (fields.name_column if fields.names else columns,)
+
+    sizes, is_foreign = cupy.zeros(records + 1, np.int64), cupy.zeros(1, np.int64)
+    Program("report.cu").launch_each("write_lines", records, *table, sizes, None, is_foreign)
+    offsets = cupy.cumsum(sizes)
+    on_host = download(offsets)
+    if not 0 < on_host[-1] <= most_bytes or download(is_foreign)[0]:
+        return None
+    data = byte_buffer(int(on_host[-1]))
+    Program("report.cu").launch_each("write_lines", records, *table, offsets, data, None)
+    return Lines(data.get(out=pinned(len(data))), on_host)
