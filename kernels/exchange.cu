@@ -1,14 +1,14 @@
 // Runs that belong to another worker: packing them, serving them and taking in the replies.
 //
 // A packed run is RUN_WORDS words: its symbols from the lowest bit up, and its length in the top
-// five bits. A reply has one bit per k-mer, and its top bit tells that the shard is sparse.
+// five bits. A reply has one bit per k-mer, and the shard's quality in its top five.
 #include "runs.cuh"
 
 using namespace sbf;
 
 constexpr int RUN_WORDS = ((LONGEST_RUN + K - 1) * SYMBOL_BITS + 5 + 31) / 32;
-using Reply = Choose<(LONGEST_RUN > 15), u32, u16>::Type;
-constexpr u32 SPARSE_FLAG = 1u << (8 * sizeof(Reply) - 1);
+using Reply = Choose<(LONGEST_RUN + QUALITY_PLANES > 16), u32, u16>::Type;
+constexpr int QUALITY_SHIFT = 8 * sizeof(Reply) - QUALITY_PLANES;
 
 // Each owner has `stripes` cursors, so that the warps do not all queue at one address. With `runs`
 // null this only counts; a second launch then writes from the counts' prefix sums. So no input,
@@ -86,14 +86,18 @@ extern "C" __global__ void probe_runs(const u32* runs, u64 count, u64* words, u6
   if (run.place >= owned) return;
   const Shard shard = load_shard(words + 4 * run.place);
   replies[thread_index()] =
-      find_hits(shard, run.digests, run.length) | (shard.is_sparse() ? SPARSE_FLAG : 0);
+      find_hits(shard, run.digests, run.length) | shard.quality() << QUALITY_SHIFT;
 }
 
 extern "C" __global__ void apply_replies(const Reply* replies, const u32* positions, u64 count,
                                          u32* planes, u64 plane_words) {
   if (thread_index() >= count) return;
-  const u32 reply = replies[thread_index()], hits = reply & ~SPARSE_FLAG;
+  const u32 reply = replies[thread_index()], hits = reply & low_bits(QUALITY_SHIFT);
   if (!hits) return;
-  mark(planes + 2 * plane_words, positions[thread_index()], hits);
-  if (reply & SPARSE_FLAG) mark(planes + 3 * plane_words, positions[thread_index()], hits);
+  const u32 position = positions[thread_index()];
+  mark(planes + HIT * plane_words, position, hits);
+#pragma unroll
+  for (int bit = 0; bit < QUALITY_PLANES; bit++)
+    if (reply >> QUALITY_SHIFT >> bit & 1)
+      mark(planes + (SPARSE + bit) * plane_words, position, hits);
 }

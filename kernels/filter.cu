@@ -31,7 +31,11 @@ __device__ inline void answer(Tile& tile, const Lookup& lookup) {
   const u32 hits = find_hits(lookup.shard, tile.digests + position, lookup.run.length);
   if (!hits) return;
   mark(tile.found.hits, position, hits);
-  if (WITH_EVIDENCE && lookup.shard.is_sparse()) mark(tile.found.sparse, position, hits);
+  if (!WITH_EVIDENCE) return;
+  const u32 quality = lookup.shard.quality();
+#pragma unroll
+  for (int bit = 0; bit < QUALITY_PLANES; bit++)
+    if (~quality >> bit & 1) mark(tile.found.lacking[bit], position, hits);
 }
 
 // Leaves the answers in `tile.found`. Runs that belong to another range stay misses. The s-mers are
@@ -39,7 +43,9 @@ __device__ inline void answer(Tile& tile, const Lookup& lookup) {
 template <bool WITH_EVIDENCE>
 __device__ inline Tile::Windows look_up(Tile& tile, const Symbols& symbols, const Range& range) {
   const int lane = lane_index();
-  tile.found.hits[lane] = tile.found.sparse[lane] = 0;
+  tile.found.hits[lane] = 0;
+#pragma unroll
+  for (int bit = 0; bit < QUALITY_PLANES * WITH_EVIDENCE; bit++) tile.found.lacking[bit][lane] = 0;
   const Tile::Windows windows = tile.find_runs(symbols, nullptr);
   const int count = windows.run_count;
   Lookup early[EARLY_TURNS];
@@ -115,7 +121,7 @@ extern "C" __global__ __launch_bounds__(256) void contains(const void* data, u64
   }
 }
 
-// Four bit planes of `plane_words` each: valid, last of its super-k-mer, hit, hit in a sparse shard.
+// The bit planes of planes.cuh, of `plane_words` each.
 extern "C" __global__ __launch_bounds__(256) void probe(const void* data, u64 count, u32 packed,
                                                         u64* words, u64 total, u64 first, u64 owned,
                                                         u32* planes, u64 plane_words) {
@@ -123,9 +129,17 @@ extern "C" __global__ __launch_bounds__(256) void probe(const void* data, u64 co
   Tile& tile = Tile::of_this_warp();
   const Tile::Windows windows =
       look_up<true>(tile, {data, count, packed != 0}, {words, total, first, owned});
-  planes += thread_index();
-  planes[0] = windows.valid;
-  planes[plane_words] = windows.last;
-  planes[2 * plane_words] = tile.found.hits[lane_index()];
-  planes[3 * plane_words] = tile.found.sparse[lane_index()];
+  const auto store = [&](int plane, u32 bits) {
+    planes[plane * plane_words + thread_index()] = bits;
+  };
+  const u32 hits = tile.found.hits[lane_index()];
+  store(VALID_WINDOW, windows.valid);
+  store(LAST_WINDOW, windows.last);
+  store(HIT, hits);
+#pragma unroll
+  for (int bit = 0; bit < QUALITY_PLANES; bit++)
+    store(SPARSE + bit, hits & ~tile.found.lacking[bit][lane_index()]);
+#pragma unroll
+  for (int bit = 0; bit < SYMBOL_BITS; bit++) store(SYMBOL + bit, tile.text.symbol_plane(bit));
+  store(INVALID_SYMBOL, tile.text.invalid[lane_index()]);
 }

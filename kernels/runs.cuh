@@ -4,6 +4,7 @@
 // and s-mer is hashed once. It then works by run, a lane each, so that all 32 lanes have a shard
 // in flight and no lane waits on a branch that another one took.
 #pragma once
+#include "planes.cuh"
 #include "text.cuh"
 
 extern __shared__ uint4 dynamic_shared[];
@@ -11,7 +12,7 @@ extern __shared__ uint4 dynamic_shared[];
 namespace sbf {
 
 // A super-k-mer is longer than MMERS only where its minimizer repeats. Those are cut into runs.
-constexpr int LONGEST_RUN = MMERS < 31 ? MMERS : 31;
+constexpr int LONGEST_RUN = MMERS < 27 ? MMERS : 27;  // with a quality, its hits fit a word
 constexpr int RUN_SMERS = LONGEST_RUN + SMERS - 1;
 
 // The shards [first, first + count) of a filter of `total`.
@@ -80,7 +81,8 @@ struct alignas(16) Tile {
   union {
     ShardWriter writer;
     struct {
-      u32 hits[33], sparse[33];
+      u32 hits[33];
+      u32 lacking[QUALITY_PLANES][33];  // most hits have most bits of a quality set
     } found;
   };
   Text text;

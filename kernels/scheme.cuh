@@ -49,6 +49,8 @@ __device__ inline u32 bit_in_word(u32 digest, int word) {
   return __dp4a(ROUNDS == 1 ? digest : digest & SIX_BITS_EACH, 1u << 8 * word, 0u);
 }
 
+__device__ const char SHARD_QUALITIES[] = SBF_SHARD_QUALITIES;
+
 struct Shard {
   u64 words[4];
 
@@ -69,9 +71,10 @@ struct Shard {
       for (int w = 0; w < 4; w++) words[w] |= 1ULL << bit_in_word(digest, w);
   }
 
-  __device__ bool is_sparse() const {
-    return __popcll(words[0]) + __popcll(words[1]) + __popcll(words[2]) + __popcll(words[3]) <=
-           SBF_SPARSE_BITS;
+  // What a hit here is worth: see `shard_qualities` in sbf_dask/config.py.
+  __device__ u32 quality() const {
+    return SHARD_QUALITIES[__popcll(words[0]) + __popcll(words[1]) + __popcll(words[2]) +
+                           __popcll(words[3])];
   }
 };
 

@@ -62,9 +62,10 @@ extern "C" __global__ void check_mates(const u8* first_ids, const i64* first_off
 }
 
 // The layout of `totals`: see backends/sums.py.
-constexpr int FRACTION_STEPS = 20, BY_CALL = 3, BY_FILTER = 4;
-constexpr int HISTOGRAMS = 2 * BY_CALL, FILTERS = HISTOGRAMS + 2 * (FRACTION_STEPS + 1);
-enum Count { LENGTH, KMERS, HITS };
+constexpr int FRACTION_STEPS = 20, BY_CALL = 4, BY_FILTER = 4, LENGTH_BINS = 128;
+constexpr int HISTOGRAMS = 2 * BY_CALL, UNJUDGED = HISTOGRAMS + 2 * (FRACTION_STEPS + 1);
+constexpr int FILTERS = UNJUDGED + LENGTH_BINS;
+enum Count { LENGTH, KMERS, HITS, EVIDENCE = 6, REPEAT_ONLY };
 
 // All lanes call it. `value` is a count from one chunk, so a warp's sum fits.
 __device__ inline void add_up(u64* total, u32 value) {
@@ -73,10 +74,12 @@ __device__ inline void add_up(u64* total, u32 value) {
 }
 
 // `counts` is a tally for each filter, and `alone` each filter's call on each record by itself.
+// `preferred` is the call that picks the best filter.
 // With `mate` 1, records 2i and 2i + 1 are a pair.
-extern "C" __global__ void sum_records(const void* counts, u32 item_bytes, u32 rows, const u8* alone,
-                                       u32 filters, u64 records, u32 mate, void* best, u8* called,
-                                       u8* matched, u64* totals) {
+extern "C" __global__ void sum_records(const void* counts, u32 item_bytes, u32 rows,
+                                       const u8* alone, const u8* preferred, u32 filters,
+                                       u64 records, u32 mate, void* best, u8* called, u8* matched,
+                                       u64* totals) {
   const u64 record = thread_index();
   const bool is_real = record < records;
   const auto count = [&](u32 filter, u32 row) -> u32 {
@@ -85,11 +88,15 @@ extern "C" __global__ void sum_records(const void* counts, u32 item_bytes, u32 r
   const auto calls = [&](u32 filter, u32 other) -> u32 {
     return is_real ? alone[filter * records + (record ^ other)] : 0;
   };
-  u32 callers = 0, chosen = 0;
+  u32 callers = 0, chosen = 0, evidence = 0, repeat_only = 0, any_kmers = 0;
   u64 highest = 0;
   for (u32 filter = 0; filter < filters; filter++) {
     callers += calls(filter, 0) | calls(filter, mate);
-    const u64 rank = (u64)calls(filter, 0) << 32 | count(filter, HITS);
+    evidence = max(evidence, count(filter, EVIDENCE));
+    repeat_only |= count(filter, REPEAT_ONLY);
+    any_kmers |= count(filter, KMERS);
+    const u64 rank = (u64)(is_real && preferred[filter * records + record]) << 32 |
+                     count(filter, HITS);
     if (rank > highest) highest = rank, chosen = filter;
   }
   for (u32 filter = 0; filter < filters; filter++) {
@@ -102,7 +109,7 @@ extern "C" __global__ void sum_records(const void* counts, u32 item_bytes, u32 r
     add_up(own + 3, is_called && callers == 1);
   }
   const u32 is_matched = callers > 0, kmers = count(chosen, KMERS), hits = count(chosen, HITS);
-  const u32 sums[BY_CALL] = {count(chosen, LENGTH), kmers, hits};
+  const u32 sums[BY_CALL] = {count(chosen, LENGTH), kmers, hits, repeat_only};
 #pragma unroll
   for (u32 at = 0; at < 2 * BY_CALL; at++)
     add_up(totals + at, at / BY_CALL == is_matched ? sums[at % BY_CALL] : 0);
@@ -110,9 +117,15 @@ extern "C" __global__ void sum_records(const void* counts, u32 item_bytes, u32 r
   const u32 step = hits ? ((u64)hits * FRACTION_STEPS + kmers - 1) / kmers : 0;
   const u32 bin = is_real ? HISTOGRAMS + is_matched * (FRACTION_STEPS + 1) + step : 0;
   const u32 alike = __match_any_sync(ALL_LANES, bin);
+  const u32 length_bin = is_real && !any_kmers ? min(sums[0], LENGTH_BINS - 1u) : LENGTH_BINS;
+  const u32 as_long = __match_any_sync(ALL_LANES, length_bin);
   if (!is_real) return;
   if (lane_index() == __ffs(alike) - 1) atomicAdd(totals + bin, (u64)__popc(alike));
+  if (!any_kmers && lane_index() == __ffs(as_long) - 1)
+    atomicAdd(totals + UNJUDGED + length_bin, (u64)__popc(as_long));
   matched[record] = is_matched;
-  for (u32 row = 0; row < rows; row++)
+  for (u32 row = 0; row < EVIDENCE; row++)
     store_item(best, item_bytes, row * records + record, count(chosen, row));
+  store_item(best, item_bytes, EVIDENCE * records + record, evidence);
+  store_item(best, item_bytes, REPEAT_ONLY * records + record, repeat_only);
 }

@@ -1,90 +1,198 @@
-// From the probe's bit planes to counts per record. Bits are counted per word, summed along each
-// plane, and a record's count is a difference of two sums: so record lengths do not matter.
-#include "common.cuh"
+// From the probe's bit planes to counts and evidence per record, and from those to the call.
+//
+// A thread takes a short record whole. A long one is cut wherever its position in the chunk is a
+// multiple of PIECE. No sum looks back further than a stretch's head, so cuts change no result.
+#include "evidence.cuh"
 
 using namespace sbf;
 
-constexpr int MEASURES = 5;  // k-mers, hits, covered symbols, hit shards, sparse hits
+constexpr u32 PIECE = 512;
+constexpr u32 DEFAULT_MIN_EVIDENCE = 18;
 
-// `measures` gets one plane per measure, and `counts` the number of bits in each of its words.
-extern "C" __global__ void measure(const u32* planes, u64 plane_words, u32 k, u32* measures,
-                                   u32* counts) {
-  const u64 word = thread_index();
+enum Row { LENGTH, KMERS, HITS, COVERED, HIT_SHARDS, SPARSE_HITS, EVIDENCE, REPEAT_ONLY, ROWS };
+
+// For a record that goes on in another chunk, so that its length is unknown here: see `Cut`.
+enum PartItem { MOST_BINNED_BITS = 39, SURE_BITS, REPEATS, PART_ITEMS };
+
+// `novel` gets the words that hold a symbol of a hit.
+extern "C" __global__ void find_novel(const u32* first, u64 plane_words, u32* novel) {
+  const i64 word = thread_index();
   if (word >= plane_words) return;
-  const auto read = [&](int plane, u64 back) -> u64 {
-    return word >= back ? planes[plane * plane_words + word - back] : 0;
-  };
-  const u32 hits = read(2, 0);
-
-  // A symbol is covered by a hit in any of the k windows that hold it.
-  u64 covered = hits;
-  for (u32 span = 1; span < k; span *= 2) covered |= covered << min(span, k - span);
-  if (const u64 earlier = read(2, 1) << 32 | read(2, 2))
-    covered |= low_bits(max((int)k - 1 - __clzll(earlier), 0));
-
-  // A hit counts as a new shard unless its super-k-mer had one within the last min(k - 1, 32)
-  // windows. The bound keeps the count the same wherever a long record is cut.
-  const u64 goes_on = ~(read(1, 0) << 32 | read(1, 1));
-  u64 reach = (u64)hits << 32 | read(2, 1), followers = 0;
-  for (u32 step = 0; step < min(k - 1, 32u) && reach; step++) {
-    reach = (reach & goes_on) << 1;
-    followers |= reach;
-  }
-
-  const u32 bits[MEASURES] = {(u32)read(0, 0), hits, (u32)covered, hits & ~(u32)(followers >> 32),
-                              (u32)read(3, 0)};
-#pragma unroll
-  for (int m = 0; m < MEASURES; m++) {
-    measures[m * plane_words + word] = bits[m];
-    counts[m * plane_words + word] = __popc(bits[m]);
-  }
+  const Planes planes = {first, plane_words};
+  const bool is_needed = planes.pair(HIT, word) || (K > 33 && planes.pair(HIT, word - 1));
+  novel[word] = is_needed ? novel_symbols(planes, word) : 0;
 }
 
-// `table` has a row of lengths and one per measure, in items of `item_bytes`. The first `lead`
-// positions of the first record and the last `trail` of the last one are other chunks' to count.
-// `sums` may wrap around: only differences are used.
-extern "C" __global__ void tally(const u32* measures, const u32* sums, u64 plane_words,
+// Symbols of the word that lie in a window that hits.
+__device__ inline u32 covered_symbols(u32 hits, u64 earlier_hits) {
+#pragma unroll
+  for (int span = 1; span < min(K, 32); span *= 2) hits |= hits << min(span, min(K, 32) - span);
+  return earlier_hits ? hits | first_bits(max(K - 1 - __clzll(earlier_hits), 0)) : hits;
+}
+
+// Hits whose super-k-mer had no other within the last min(k - 1, 32) windows. The bound keeps the
+// count the same wherever a long record is cut. Both arguments have the word above the one before.
+__device__ inline u32 hits_in_new_shards(u64 hits, u64 last) {
+  constexpr int REACH = K - 1 < 32 ? K - 1 : 32;
+  if (REACH == 0) return hits >> 32;
+  const u64 joined = ~last << 1;
+  u64 followers = hits << 1 & joined;
+#pragma unroll
+  for (int span = 1; span < REACH; span *= 2) {
+    const int step = min(span, REACH - span);
+    u64 bridge = joined;  // the `step` windows before are in the same super-k-mer
+#pragma unroll
+    for (int done = 1; done < step; done *= 2) bridge &= bridge << min(done, step - done);
+    followers |= followers << step & bridge;
+  }
+  return (hits & ~followers) >> 32;
+}
+
+// The first position from `at` whose bit, flipped by `flip`, is set; or `limit`.
+__device__ inline u32 next_set(const u32* plane, u32 flip, u32 at, u32 limit) {
+  for (; at < limit; at = (at | 31) + 1)
+    if (const u32 bits = (plane[at / 32] ^ flip) >> at % 32) return min(at + __ffs(bits) - 1, limit);
+  return limit;
+}
+
+// The first `lead` positions of the first record and the last `trail` of the last one are other
+// chunks' to count. `parts` is null unless one of those two records is shared with another chunk.
+struct Chunk {
+  Planes planes;
+  const u32* novel;
+  const i64 *starts, *lengths;
+  u64 records;
+  i64 lead, trail;
+  u32 reference_worth;
+  u64* parts;
+
+  __device__ i64 from(u64 record) const { return starts[record] + (record == 0 ? lead : 0); }
+  __device__ i64 to(u64 record) const {
+    return max(starts[record + 1] - (record == records - 1 ? trail : 0), from(record));
+  }
+  __device__ bool is_long(u64 record) const { return to(record) - from(record) > PIECE; }
+
+  // Add up the record's positions [from, to), at most a PIECE. REPEAT_ONLY counts repeats.
+  __device__ void sum(u64 record, i64 from, i64 to, u32 (&sums)[ROWS]) const {
+    count(from, to, sums);
+    const i64 first = max(starts[record], from - HEAD_WINDOWS - 1), word = first / 32;
+    if (!sums[HITS] && first == from) return;
+    const Scales scales = {{planes.first + word, planes.words}, novel + word, (int)reference_worth};
+    const u32 own = from - 32 * word, limit = to - 32 * word;
+    const u32 chance_bits = 63 - __clzll(lengths[record] / SBF_SYMBOL_WIDTH | 1);
+    const bool is_part = parts && (record == 0 || record == records - 1);
+    u64* part = parts + (record ? PART_ITEMS : 0);
+    u32 sure_bits = 0;
+    for (u32 stop = first % 32;;) {
+      const u32 start = next_set(scales.planes[HIT], 0, stop, limit);
+      if (start == limit) break;
+      stop = next_set(scales.planes[HIT], ~0u, start, limit);
+      const u32 head_stop = min(stop, start + HEAD_WINDOWS);
+      if (own <= head_stop && head_stop < limit) {
+        const Weight weight = scales.head(start, head_stop);
+        const u32 binned = min(weight.bits, (u32)MOST_BINNED_BITS);
+        if (is_part && binned) atomicAdd(part + binned, 1);
+        sure_bits += weight.bits - binned;
+        sums[EVIDENCE] += binned - min(binned, chance_bits);
+        sums[REPEAT_ONLY] += weight.is_repeat;
+      }
+      sure_bits += scales.tail(max(head_stop, own), stop);
+    }
+    sums[EVIDENCE] += sure_bits;
+    if (is_part && sure_bits) atomicAdd(part + SURE_BITS, sure_bits);
+    if (is_part && sums[REPEAT_ONLY]) atomicAdd(part + REPEATS, sums[REPEAT_ONLY]);
+  }
+
+ private:
+  __device__ void count(i64 from, i64 to, u32 (&sums)[ROWS]) const {
+    i64 word = from / 32;
+    u64 hits = planes.pair(HIT, word - 1);
+    u32 own = ~0u << from % 32;
+    for (int left = to - 32 * word; left > 0; left -= 32, word++, own = ~0u) {
+      const u32 here = planes[HIT][word];
+      own &= first_bits(left);
+      sums[KMERS] += __popc(planes[VALID_WINDOW][word] & own);
+      sums[COVERED] += __popc(covered_symbols(here, hits) & own) * SBF_SYMBOL_WIDTH;
+      hits = (u64)here << 32 | hits >> 32;
+      if (!(here & own)) continue;
+      sums[HITS] += __popc(here & own);
+      sums[HIT_SHARDS] += __popc(hits_in_new_shards(hits, planes.pair(LAST_WINDOW, word)) & own);
+      sums[SPARSE_HITS] += __popc(planes[SPARSE][word] & own);
+    }
+  }
+};
+
+// A thread for each multiple of PIECE. A long record's sums gather in the row of `totals` that has
+// the number of the piece in which the record starts: no two long records start in one.
+extern "C" __global__ void tally_pieces(const u32* planes, u64 plane_words, const u32* novel,
+                                        const i64* starts, const i64* lengths, u64 records,
+                                        i64 lead, i64 trail, u32 reference_worth, u64* parts,
+                                        u64* totals) {
+  const Chunk chunk = {{planes, plane_words}, novel, starts, lengths, records, lead, trail,
+                       reference_worth,       parts};
+  const i64 cut = thread_index() * PIECE;
+  const u64 record = last_at_most(starts, records, cut);
+  if (cut <= chunk.from(record) || cut >= chunk.to(record) || !chunk.is_long(record)) return;
+  u32 sums[ROWS] = {};
+  chunk.sum(record, cut, min(cut + PIECE, chunk.to(record)), sums);
+#pragma unroll
+  for (int row = KMERS; row < ROWS; row++)
+    if (sums[row]) atomicAdd(totals + chunk.from(record) / PIECE * ROWS + row, sums[row]);
+}
+
+// `table` has ROWS rows, in items of `item_bytes`. `totals` is null if no record is long.
+extern "C" __global__ void tally(const u32* planes, u64 plane_words, const u32* novel,
                                  const i64* starts, const i64* lengths, u64 records, i64 lead,
-                                 i64 trail, u32 symbol_width, void* table, u32 item_bytes) {
+                                 i64 trail, u32 reference_worth, u64* parts, const u64* totals,
+                                 void* table, u32 item_bytes) {
   const u64 record = thread_index();
   if (record >= records) return;
-  const auto store = [&](int row, u64 value) {
-    const u64 at = row * records + record;
-    if (item_bytes == 1) ((u8*)table)[at] = value;
-    if (item_bytes == 2) ((u16*)table)[at] = value;
-    if (item_bytes == 4) ((u32*)table)[at] = value;
-  };
-  const i64 from = starts[record] + (record == 0 ? lead : 0);
-  const i64 to = max(starts[record + 1] - 1 - (record == records - 1 ? trail : 0), from);
-  store(0, lengths[record]);
+  const Chunk chunk = {{planes, plane_words}, novel, starts, lengths, records, lead, trail,
+                       reference_worth,       parts};
+  const i64 from = chunk.from(record);
+  const bool is_long = chunk.is_long(record);
+  u32 sums[ROWS] = {};
+  chunk.sum(record, from, is_long ? (from / PIECE + 1) * PIECE : chunk.to(record), sums);
+  u64 rows[ROWS] = {(u64)lengths[record]};
 #pragma unroll
-  for (int m = 0; m < MEASURES; m++) {
-    const auto before = [&](i64 position) -> u32 {
-      const u64 word = m * plane_words + position / 32;
-      return sums[word] - __popc(measures[word] >> position % 32);
-    };
-    store(1 + m, (before(to) - before(from)) * (m == 2 ? symbol_width : 1));
+  for (int row = KMERS; row < ROWS; row++)
+    rows[row] = sums[row] + (is_long ? totals[from / PIECE * ROWS + row] : 0);
+
+  // As `joined` in sbf_dask/backends/evidence.py.
+  rows[EVIDENCE] = min(rows[EVIDENCE], rows[LENGTH] / SBF_SYMBOL_WIDTH * SYMBOL_BITS);
+  if (rows[HITS] && 10 * rows[HITS] >= 9 * rows[KMERS])
+    rows[EVIDENCE] = max(rows[EVIDENCE], (u64)DEFAULT_MIN_EVIDENCE);
+  rows[REPEAT_ONLY] = rows[REPEAT_ONLY] && rows[EVIDENCE] < DEFAULT_MIN_EVIDENCE;
+#pragma unroll
+  for (int row = 0; row < ROWS; row++) {
+    const u64 at = row * records + record;
+    if (item_bytes == 1) ((u8*)table)[at] = rows[row];
+    if (item_bytes == 2) ((u16*)table)[at] = rows[row];
+    if (item_bytes == 4) ((u32*)table)[at] = rows[row];
+    if (item_bytes == 8) ((u64*)table)[at] = rows[row];
   }
 }
 
 // The per-read call on a tally: `Call.matched` in sbf_dask/bloom/calling.py. Division and square
 // root are correctly rounded in double precision, here as on the host.
 extern "C" __global__ void call(const void* table, u32 item_bytes, u64 records, u32 by_shards,
-                                u64 min_hits, u64 min_covered, double min_fraction, u8* matched) {
+                                u64 min_evidence, u64 min_hits, u64 min_covered,
+                                double min_fraction, u8* matched) {
   const u64 record = thread_index();
   if (record >= records) return;
-  const auto load = [&](int row) -> u64 {
+  const auto load = [&](Row row) -> u64 {
     const u64 at = row * records + record;
     if (item_bytes == 1) return ((const u8*)table)[at];
     if (item_bytes == 2) return ((const u16*)table)[at];
     return item_bytes == 4 ? ((const u32*)table)[at] : ((const u64*)table)[at];
   };
-  const u64 kmers = load(1), hits = load(2);
-  bool is_matched = hits >= min_hits && load(3) >= min_covered;
+  const u64 kmers = load(KMERS), hits = load(HITS);
+  bool is_matched =
+      hits >= min_hits && load(EVIDENCE) >= min_evidence && load(COVERED) >= min_covered;
   if (is_matched && min_fraction > 0) is_matched = (double)hits / (double)kmers >= min_fraction;
   if (is_matched && by_shards && hits < kmers) {
     const u64 more = (u64)sqrt((double)(kmers / 160)) + kmers / 4000;
-    is_matched = load(4) >= 3 + more || load(5) >= more + 4 + (kmers >= 64);
+    is_matched = load(HIT_SHARDS) >= 3 + more || load(SPARSE_HITS) >= more + 4 + (kmers >= 64);
   }
   matched[record] = is_matched;
 }

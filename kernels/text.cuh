@@ -102,7 +102,29 @@ struct Text {
     return __funnelshift_r(from[0], from[1], position * SYMBOL_BITS);
   }
 
+  // One bit of each of this lane's 32 symbols.
+  __device__ u32 symbol_plane(int bit) const {
+    const u32* own = codes + lane_index() * SYMBOL_BITS;
+    if (SYMBOL_BITS == 2)
+      return __byte_perm(even_bits(own[0] >> bit), even_bits(own[1] >> bit), 0x6420);
+    u32 plane = 0;
+#pragma unroll
+    for (int i = 0; i < 32; i++) {
+      const int at = i * SYMBOL_BITS + bit;
+      plane |= (own[at / 32] >> at % 32 & 1) << i;
+    }
+    return plane;
+  }
+
  private:
+  // They come out in bytes 0 and 2.
+  __device__ static u32 even_bits(u32 bits) {
+    bits &= 0x55555555u;
+    bits = (bits | bits >> 1) & 0x33333333u;
+    bits = (bits | bits >> 2) & 0x0F0F0F0Fu;
+    return bits | bits >> 4;
+  }
+
   __device__ void store_bases(int piece, uint4 letters) {
     codes[piece] = pack_four_bases(letters.x) | pack_four_bases(letters.y) << 8 |
                    pack_four_bases(letters.z) << 16 | pack_four_bases(letters.w) << 24;

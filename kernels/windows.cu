@@ -1,4 +1,5 @@
 // Work on whole k-mers, off the hot path: sizing, masking and packing. Blocks have 256 threads.
+#include "repeats.cuh"
 #include "text.cuh"
 
 using namespace sbf;
@@ -20,29 +21,16 @@ __device__ inline void each_window(const Symbols& symbols, Visit visit) {
   }
 }
 
-// HyperLogLog with 2^index_bits registers.
-extern "C" __global__ void sketch(const void* data, u64 count, u32 packed, u32* registers,
-                                  u32 index_bits) {
-  each_window({data, count, packed != 0}, [&](u64 kmer, bool is_valid, int) {
+// HyperLogLog with 2^index_bits registers, of the windows that are not in `skipped`, if given.
+extern "C" __global__ void sketch(const void* data, u64 count, u32 packed, const u32* skipped,
+                                  u32* registers, u32 index_bits) {
+  each_window({data, count, packed != 0}, [&](u64 kmer, bool is_valid, int turn) {
+    if (skipped && skipped[thread_index() / 32 * 32 + turn] >> lane_index() & 1) return;
     const u64 hash = mix(kmer + 0x9E3779B97F4A7C15ULL);
     const u32 rank = __clzll(hash << index_bits | 1) + 1;
     u32* slot = registers + (hash >> (64 - index_bits));
     if (is_valid && rank > __ldcg(slot)) atomicMax(slot, rank);
   });
-}
-
-// DUST's score on one k-mer: pairs of equal 3-symbol words, against twice the k - 3 steps.
-__device__ inline bool is_low_complexity(u64 kmer) {
-  constexpr u64 lowest = low_bits(K * SYMBOL_BITS) / low_bits(SYMBOL_BITS);
-  constexpr u64 highest = lowest << (SYMBOL_BITS - 1), others = highest - lowest;
-  int pairs = 0;
-#pragma unroll
-  for (int distance = 1; distance < K - 2; distance++) {
-    const u64 differs = kmer ^ kmer >> distance * SYMBOL_BITS;
-    const u64 same = ~(((differs & others) + others) | differs) & highest >> distance * SYMBOL_BITS;
-    pairs += __popcll(same & same >> SYMBOL_BITS & same >> 2 * SYMBOL_BITS);
-  }
-  return K > 3 && pairs > 2 * (K - 3);
 }
 
 // A bit plane of the windows to leave out. `excluded` is sorted.

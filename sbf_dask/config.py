@@ -3,6 +3,7 @@
 import logging
 import operator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sbf_dask.alphabet import DNA, NAMED, PROTEIN, TRIPLET, Alphabet
@@ -10,7 +11,7 @@ from sbf_dask.errors import UsageError
 
 SHARD_BITS = 256
 SHARD_BYTES = 32
-SPARSE_BITS = 176  # a hit in a shard with at most this many bits set is strong evidence
+SPARSE_BITS = 176  # a shard with at most this many bits set is sparse
 MAX_SHARDS = 1 << 48
 
 _UNBOUNDED = 1 << 62
@@ -118,12 +119,33 @@ class Config:
             "SBF_SYMBOL_WIDTH": self.alphabet.symbol_width,
             "SBF_LETTER_COUNT": len(self.alphabet.letters),
             "SBF_IS_DNA": int(self.alphabet == DNA),
-            "SBF_SPARSE_BITS": SPARSE_BITS,
-            # A string literal, as a comma would split the compiler option.
-            "SBF_LETTER_CODES": '"{}"'.format(
-                "".join(f"\\{code:o}" for code in self.alphabet.letter_codes[:128])
-            ),
+            "SBF_IS_NUCLEOTIDE": int(self.alphabet.is_nucleotide),
+            "SBF_SYMBOL_WORTH": symbol_worth(self.alphabet),
+            "SBF_SHARD_QUALITIES": _literal(shard_qualities(self)),
+            "SBF_LETTER_CODES": _literal(self.alphabet.letter_codes[:128].tobytes()),
         }
+
+
+def _literal(table: bytes) -> str:
+    """A string literal, as a comma would split the compiler option."""
+    return '"{}"'.format("".join(f"\\{value:o}" for value in table))
+
+
+def symbol_worth(alphabet: Alphabet) -> int:
+    """In quarters of a bit. Proteins use 20 of their 26 letters, and those unevenly."""
+    return 16 if alphabet == PROTEIN else (alphabet.symbol_count**4).bit_length() - 1
+
+
+@cache
+def shard_qualities(config: Config) -> bytes:
+    """For each number of bits set in a shard: twice its grade, plus 1 if it is sparse.
+
+    A random k-mer hits a shard of grade g once in 4**g tries, to the nearest grade and up to 15.
+    """
+    tests = config.hashes * (config.k - config.s + 1)
+    odds = (SHARD_BITS**tests // max(bits, 1) ** tests for bits in range(SHARD_BITS + 1))
+    grades = (min(each.bit_length() // 2, 15) for each in odds)
+    return bytes(2 * grade + (bits <= SPARSE_BITS) for bits, grade in enumerate(grades))
 
 
 def check_config(config: object) -> None:

@@ -1,6 +1,8 @@
 """The filter and the file formats in plain Python: the independent answers of the tests."""
 
+import math
 import random
+from itertools import groupby
 
 WORD = 2**64
 
@@ -62,6 +64,35 @@ def windows(text, config):
         yield None if kmer is None else (kmer, min(keys[at : at + k - config.m + 1]), mask)
 
 
+def quarters(bits):
+    return math.floor(4 * bits) / 4
+
+
+def is_novel(codes, at, symbol_bits):
+    """Whether the symbol continues no tandem repeat."""
+    for period in range(1, 13):
+        first = at + 1 - math.ceil((8 if period <= 4 else 12) / symbol_bits) - period
+        unit = codes[max(first, 0) : at + 1]
+        if first >= 0 and unit[period:] == unit[:-period] and None not in unit:
+            return False
+    return True
+
+
+def is_low_complexity(codes, config):
+    """A k-mer with a high DUST score, or with a span that repeats a unit of up to 7 symbols."""
+    k, bits = config.k, config.alphabet.symbol_bits
+    words = [codes[at : at + 3] for at in range(k - 2)]
+    if k > 3 and sum(words.count(word) - 1 for word in words) > 4 * (k - 3):
+        return True
+    for period in range(1, 8):
+        compared = min(k - period, max(config.s - period, math.ceil(20 / bits)))
+        breaks = [codes[at] != codes[at + period] for at in range(k - period)]
+        spans = (breaks[at : at + compared] for at in range(len(breaks) - compared + 1))
+        if compared * bits >= 14 and any(10 * sum(span) < compared for span in spans):
+            return True
+    return False
+
+
 class Oracle:
     def __init__(self, config, shards):
         self.config, self.shards, self.bits = config, shards, {}
@@ -94,6 +125,45 @@ class Oracle:
             *(len(covered) * self.config.alphabet.symbol_width, len(hits) - follows),
             sum(self.shard(keys[at]).bit_count() <= 176 for at in hits),
         )
+
+    def grade(self, key):
+        tests = self.config.hashes * (self.config.k - self.config.s + 1)
+        return min(math.floor(tests * math.log2(256 / self.shard(key).bit_count()) / 2 + 0.5), 15)
+
+    def evidence(self, text):
+        """As docs/accuracy.md words it, in bits; and whether the record hit only repeats."""
+        config, alphabet = self.config, self.config.alphabet
+        k, smers, codes = config.k, config.k - config.s + 1, encode(text, config)
+        worth = 4 if alphabet.name == "protein" else quarters(math.log2(alphabet.symbol_count))
+        places = quarters(math.log2(self.shards * 256 * (1 + config.canonical) // 24))
+        keys = [each and each[1] for each in windows(text, config)]
+        hits = [at for at, is_hit in enumerate(self.contains(text)) if is_hit]
+        total, has_repeat = 0, False
+        for _, run in groupby(enumerate(hits), lambda pair: pair[1] - pair[0]):
+            stretch = [at for _, at in run]
+            grades = {at: self.grade(keys[at]) for at in stretch}
+            head, tail = stretch[:128], stretch[128:]
+            opening = [at for at in head if at == head[0] or keys[at] != keys[at - 1]]
+            tested = sum(grades[at] * (smers if at in opening else 1) for at in head)
+            by_filter = 2 * tested / smers + 3 * sum(grades[at] < 4 for at in opening)
+            span = range(head[0], head[-1] + k)
+            novel = [at for at in span if is_novel(codes, at, alphabet.symbol_bits)]
+            content, width = worth * len(novel), alphabet.symbol_width
+            if alphabet.is_nucleotide:
+                bases = "".join(text[at * width :][:width] for at in novel).upper()
+                rare, common = sorted([n := bases.count("C") + bases.count("G"), len(bases) - n])
+                content = min(content, 1.5 * common + 2.75 * rare)
+            unsure = sum(grades[at] < 4 and at + k - 1 in novel for at in head)
+            bits = math.floor(min(by_filter, content - unsure * quarters(worth / 2) - places))
+            total += max(bits - math.floor(math.log2(len(codes))), 0)
+            total += math.floor(worth) * sum(
+                grades[at] >= 4 and is_novel(codes, at + k - 1, alphabet.symbol_bits) for at in tail
+            )
+            has_repeat |= 3 * content < 2 * worth * len(span)
+        total = min(total, len(codes) * alphabet.symbol_bits)
+        if hits and 10 * len(hits) >= 9 * (len(keys) - keys.count(None)):
+            total = max(total, 18)
+        return total, has_repeat and total < 18
 
     def payload(self, first=0, count=None):
         shards = range(first, self.shards if count is None else first + count)

@@ -8,7 +8,7 @@ import pytest
 
 from sbf_dask import Alphabet, Config, Filter, pack
 from sbf_dask.backends import select_backend
-from sbf_dask.backends.base import HIT, RunFormat, ShardRange, Symbols
+from sbf_dask.backends.base import COUNTS, HIT, RunFormat, ShardRange, Symbols
 from sbf_dask.bloom.jobs import hit_flags
 from tests.oracle import (
     Oracle,
@@ -39,6 +39,10 @@ def letters_of(config):
     return "ACGT" if config.alphabet.is_nucleotide else config.alphabet.letters
 
 
+def rows_of(counts):
+    return list(zip(*(getattr(counts, name) for name in COUNTS), strict=True))
+
+
 @pytest.fixture(params=CONFIGS, ids=str)
 def config(request):
     return request.param
@@ -59,11 +63,11 @@ def test_bits_flags_and_counts_are_the_oracles(config, backend, tmp_path):
     starts = [rng.randrange(len(query) // 6) * 6 for _ in range(25)]
     reads = [query[at : at + rng.choice([0, 5, 33, 150, 400])] for at in starts] + [query]
     counts = ours.query_records(reads)
-    assert list(zip(*vars(counts).values(), strict=True)) == [oracle.counts(r) for r in reads]
+    assert rows_of(counts) == [(*oracle.counts(r), *oracle.evidence(r)) for r in reads]
 
 
 def test_counts_are_the_oracles_when_threads_share_a_chunk(config, monkeypatch):
-    monkeypatch.setattr("sbf_dask.backends.cpu.kernels._COUNTED", 24)
+    monkeypatch.setattr("sbf_dask.backends.cpu.kernels._PIECE", 100)
     letters = letters_of(config)
     reference = awkward_text(5, 3000 * config.alphabet.symbol_width, letters)
     oracle, ours = Oracle(config, 97), Filter(config, 256 * 97, "cpu")
@@ -71,7 +75,7 @@ def test_counts_are_the_oracles_when_threads_share_a_chunk(config, monkeypatch):
     query = mutated(6, reference, 0.02, letters)
     reads = [query, *(query[at : at + 150] for at in range(0, 3000, 300))]
     counts = ours.query_records(reads)
-    assert list(zip(*vars(counts).values(), strict=True)) == [oracle.counts(r) for r in reads]
+    assert rows_of(counts) == [(*oracle.counts(r), *oracle.evidence(r)) for r in reads]
 
 
 def test_packed_input_equals_letters(config, backend, tmp_path):
@@ -116,6 +120,8 @@ def test_routed_runs_set_and_find_the_same_bits(config, backend):
     expected = oracle.contains(query)
     hits = np.unpackbits(chosen.download(planes[HIT]).view(np.uint8), bitorder="little")
     assert hits[: len(expected)].tolist() == expected
+    whole = ShardRange(xp.concatenate([each.words for each in ranges]), 97)
+    assert np.array_equal(chosen.download(planes), chosen.download(kernels.probe(whole, symbols)))
     assert kernels.serve(ranges[1], routes.runs, replies) == len(routes.runs)
 
 

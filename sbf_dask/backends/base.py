@@ -15,8 +15,13 @@ from sbf_dask.reads.chunk import Records
 Array = Any
 
 TILE = 1024  # bit planes cover a whole number of tiles, in 32-bit words
-VALID, LAST, HIT, SPARSE = range(4)  # the planes of a probe; LAST ends a super-k-mer
-COUNTS = ("length", "kmers", "hits", "covered", "hit_shards", "sparse_hits")  # rows of a tally
+# The planes of a probe, as in kernels/planes.cuh. LAST ends a super-k-mer. From SPARSE come the
+# bits of each hit's shard quality; from SYMBOL those of each symbol, and last the invalid symbols.
+VALID, LAST, HIT, SPARSE, GRADE = range(5)
+QUALITY_PLANES = 5
+SYMBOL = SPARSE + QUALITY_PLANES
+PLAIN_COUNTS = ("length", "kmers", "hits", "covered", "hit_shards", "sparse_hits")
+COUNTS = (*PLAIN_COUNTS, "evidence", "repeat_only")  # the rows of a tally
 SKETCH_INDEX_BITS = 14
 
 
@@ -24,9 +29,19 @@ def plane_words(symbols: int) -> int:
     return -(-symbols // TILE) * (TILE // 32)
 
 
+def plane_count(config: Config) -> int:
+    return SYMBOL + config.alphabet.symbol_bits + 1
+
+
 def narrowest_dtype(largest: int) -> np.dtype:
-    """Counts travel between processes, and a short read's fit one byte each."""
+    """Counts travel between processes, and a short read's fit a byte or two each."""
     return np.min_scalar_type(largest)
+
+
+def tally_dtype(config: Config, longest: int) -> np.dtype:
+    """For records of up to `longest` letters. Evidence is at most the bits of their symbols."""
+    alphabet = config.alphabet
+    return narrowest_dtype(max(longest, longest // alphabet.symbol_width * alphabet.symbol_bits))
 
 
 class Symbols(NamedTuple):
@@ -62,9 +77,10 @@ class RunFormat(NamedTuple):
 
     @classmethod
     def of(cls, config: Config) -> "RunFormat":
-        longest = min(config.k - config.m + 1, 31)
+        longest = min(config.k - config.m + 1, 32 - QUALITY_PLANES)
         bits = (longest + config.k - 1) * config.alphabet.symbol_bits + 5
-        return cls(longest, -(-bits // 32), np.dtype(np.uint32 if longest > 15 else np.uint16))
+        reply = np.uint32 if longest + QUALITY_PLANES > 16 else np.uint16
+        return cls(longest, -(-bits // 32), np.dtype(reply))
 
 
 class Routes(NamedTuple):
@@ -75,10 +91,27 @@ class Routes(NamedTuple):
     offsets: np.ndarray
 
 
+class Cut(NamedTuple):
+    """How a chunk shares its first or its last record with other chunks.
+
+    They count the first record's first `lead` positions, and the last record's last `trail`, which
+    include its separator. Evidence depends on a record's whole length, so the tally adds what
+    `evidence.joined` needs to zeroed uint64 `parts`: a row for each of those two records.
+    """
+
+    lead: int = 0
+    trail: int = 0
+    parts: Array | None = None
+
+
+UNCUT = Cut()
+
+
 class Thresholds(NamedTuple):
     """A `Call` as the `call` kernel takes it. A record matches if it has a hit and meets all."""
 
     by_shards: bool
+    evidence: int
     hits: int
     covered: int
     fraction: float
@@ -100,10 +133,10 @@ class Kernels(Protocol):
         """Insert this range's k-mers, and count the valid windows of all ranges (0-d array)."""
 
     def probe(self, shards: ShardRange, symbols: Symbols) -> Array:
-        """The four bit planes. Windows of other ranges are misses until their replies come."""
+        """The bit planes. Windows of other ranges are misses until their replies come."""
 
-    def tally(self, planes: Array, records: Records, lead: int = 0, trail: int = 0) -> Array:
-        """A row for each of `COUNTS` and a column per record; see `Chunk.margins`."""
+    def tally(self, planes: Array, records: Records, shards: int, cut: Cut = UNCUT) -> Array:
+        """A row for each of `COUNTS` and a column per record, against a filter of `shards`."""
 
     def call(self, counts: Array, call: Rule) -> Array:
         """A uint8 for each column of a tally: 1 if the record matches, else 0."""
@@ -123,11 +156,11 @@ class Kernels(Protocol):
 
     def apply_replies(self, planes: Array, positions: Array, replies: Array) -> None: ...
 
-    def sketch(self, symbols: Symbols) -> Array:
+    def sketch(self, symbols: Symbols, skipped: Array | None = None) -> Array:
         """HyperLogLog registers of the distinct k-mers."""
 
     def mask(self, symbols: Symbols, excluded: Array, low_complexity: bool) -> Array:
-        """The bit plane of windows that `insert` and `route` then skip."""
+        """The bit plane of windows that `insert`, `route` and `sketch` then skip."""
 
     def pack(self, letters: Array) -> tuple[Array, int]:
         """Dense words, and the index of the first invalid symbol (their number if none is)."""

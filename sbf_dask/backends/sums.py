@@ -9,7 +9,9 @@ from sbf_dask.backends.base import Array
 # Bin 0 holds the records with no hit; bin i, those whose hit fraction is in ((i-1)/20, i/20].
 FRACTION_STEPS = 20
 BY_FILTER = ("kmers", "hits", "matched_records", "exclusive_records")
-BY_CALL = ("bases", "kmers", "hits")
+BY_CALL = ("bases", "kmers", "hits", "repeat_only_records")
+# Records with no k-mer are counted by their length in letters. The last bin takes all longer ones.
+LENGTH_BINS = 128
 
 
 class Totals(NamedTuple):
@@ -17,24 +19,29 @@ class Totals(NamedTuple):
 
     by_call: np.ndarray  # a column for each of `BY_CALL`, from each record's best filter
     histograms: np.ndarray
+    unjudged: np.ndarray  # `LENGTH_BINS` of the records in which no filter finds a k-mer
     by_filter: np.ndarray  # a column for each of `BY_FILTER`
 
     @staticmethod
     def size(filters: int) -> int:
-        return 2 * (len(BY_CALL) + FRACTION_STEPS + 1) + filters * len(BY_FILTER)
+        return 2 * (len(BY_CALL) + FRACTION_STEPS + 1) + LENGTH_BINS + filters * len(BY_FILTER)
 
     @classmethod
     def within(cls, flat: np.ndarray) -> "Totals":
-        by_call, histograms, by_filter = np.split(flat, [2 * len(BY_CALL), cls.size(0)])
-        return cls(
-            by_call.reshape(2, -1), histograms.reshape(2, -1), by_filter.reshape(-1, len(BY_FILTER))
-        )
+        bounds = [2 * len(BY_CALL), cls.size(0) - LENGTH_BINS, cls.size(0)]
+        by_call, histograms, unjudged, by_filter = np.split(flat, bounds)
+        by_filter = by_filter.reshape(-1, len(BY_FILTER))
+        return cls(by_call.reshape(2, -1), histograms.reshape(2, -1), unjudged, by_filter)
 
 
 class Summed(NamedTuple):
-    """The arrays have a column for each record, and stay on the device."""
+    """The arrays have a column for each record, and stay on the device.
 
-    best: Array  # the counts of the filter with most hits, among those that call it if any do
+    `best` has the counts of the filter with most hits, among those that the record is preferred
+    for if there are any. Its `evidence` and `repeat_only` are the highest of all filters.
+    """
+
+    best: Array
     called: Array  # a row for each filter: whether it calls the record or its mate
     matched: Array  # whether any does
     totals: Totals

@@ -1,12 +1,15 @@
 """Sequences and batches of records in memory: as inputs in slices, and the jobs that take them."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from sbf_dask.backends.base import Array, Symbols
+from sbf_dask.backends.base import COUNTS, Array, Symbols
+from sbf_dask.bloom.arrays import is_on_device
+from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import count_records, hit_flags, symbols_of
 from sbf_dask.config import Config
 from sbf_dask.engine.run import Context, Done
@@ -19,7 +22,7 @@ Gather = Callable[[Array, Array, Array, Array, int], Array]
 
 @dataclass(frozen=True, eq=False)
 class RecordCounts:
-    """A report's columns for a batch of records: int64 arrays, where the batch was."""
+    """A report's columns for a batch of records, where the batch was: int64, then two of bool."""
 
     length: Array
     kmers: Array
@@ -27,6 +30,30 @@ class RecordCounts:
     covered: Array
     hit_shards: Array
     sparse_hits: Array
+    evidence: Array = None
+    repeat_only: Array = None
+    matched: Array = None
+
+    @classmethod
+    def of(cls, counts: Array, matched: Array) -> "RecordCounts":
+        """From a tally and its call."""
+        *numbers, repeat_only = counts.astype(np.int64, copy=False)
+        return cls(*numbers, repeat_only.astype(np.bool_), matched.astype(np.bool_))  # type: ignore[call-arg]
+
+    @classmethod
+    def of_tallies(cls, tallies: Iterable[np.ndarray], call: Call) -> "RecordCounts":
+        empty = np.empty((len(COUNTS), 0), np.int64)
+        counts = np.concatenate([empty, *tallies], axis=1, dtype=np.int64)
+        return cls.of(counts, call.matched(counts))
+
+    def to_table(self) -> pa.Table:
+        """A row for each record, in host memory. Its `to_pandas()` gives a DataFrame."""
+        columns = {
+            name: pa.array(values.get() if is_on_device(values) else values)
+            for name, values in vars(self).items()
+            if values is not None
+        }
+        return pa.table(columns)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ def build(
     if bits is None and insertion.checkpoint:
         bits = insertion.checkpoint.bits()
     if bits is None:
-        bits = bits_for(sizer, insertion.inputs, config, bits_per_kmer, progress("Sizing"))
+        sizing = progress("Sizing")
+        bits = bits_for(sizer, insertion.inputs, config, bits_per_kmer, sizing, insertion.job)
     built = create(bits)
     try:
         warn_if_minimizers_are_few(config, bits)

@@ -12,7 +12,8 @@ from sbf_dask.backends.gpu import interop
 from sbf_dask.backends.gpu.backend import GpuBackend
 from sbf_dask.bloom import arrays, batches
 from sbf_dask.bloom.batches import RecordCounts
-from sbf_dask.bloom.jobs import symbols_of
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.jobs import symbols_of, tally_records
 from sbf_dask.errors import UsageError
 from sbf_dask.reads.chunk import Records
 from sbf_dask.table import Table
@@ -41,10 +42,10 @@ class DeviceOperations:
         joined = symbols_of(self._records(data, ranges)[0])
         return self._table.kernels.insert(self._table.shards, joined, None)
 
-    def query_records(self, data: Any, ranges: Any) -> RecordCounts:
+    def query_records(self, data: Any, ranges: Any, call: Call = Call()) -> RecordCounts:
         records = self._records(data, ranges)[0]
-        counts = self._table.kernels.tally(self._table.probe(symbols_of(records)), records)
-        return RecordCounts(*counts.astype(np.int64))
+        counts = tally_records(self._table, records)
+        return RecordCounts.of(counts, self._table.kernels.call(counts, call))
 
     def contains_records(self, data: Any, ranges: Any) -> tuple[Array, Array]:
         records, rows = self._records(data, ranges)

@@ -13,6 +13,7 @@ from sbf_dask.backends.base import Array
 from sbf_dask.bloom.arrays import is_on_device
 from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput, insert_batch
 from sbf_dask.bloom.building import build
+from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
@@ -163,11 +164,14 @@ class Filter(FilterOperations):
         with self._device(stream, inserts=True) as device:
             return device.insert_records(data, ranges)
 
-    def query_records(self, data: Any, ranges: Any = None, *, stream: Any = None) -> RecordCounts:
+    def query_records(
+        self, data: Any, ranges: Any = None, *, call: Call = Call(), stream: Any = None
+    ) -> RecordCounts:
         if not is_on_device(data):
-            return super().query_records(data, ranges)
+            return super().query_records(data, ranges, call=call)
+        check_call(call)
         with self._device(stream) as device:
-            return device.query_records(data, ranges)
+            return device.query_records(data, ranges, call)
 
     def contains_records(
         self, data: Any, ranges: Any = None, *, stream: Any = None

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbf_dask.backends.base import HIT, Array, Symbols
+from sbf_dask.backends.base import HIT, Array, Cut, Kernels, Symbols
+from sbf_dask.backends.evidence import PART_ITEMS
 from sbf_dask.backends.interface import Backend
 from sbf_dask.config import Config
 from sbf_dask.engine.run import Context, Extent
@@ -48,15 +49,19 @@ class Insert:
         if wrong_alphabet(table.config, chunk):
             return Inserted(Extent(), 0, 0, True)
         records = backend.parse(chunk, table.config.alphabet.symbol_width)
-        symbols, skipped = _without_lead(chunk, records, table.config), None
-        if len(self.excluded) or self.mask_low_complexity:
-            excluded = context.once("excluded", lambda: backend.keep(self.excluded))
-            skipped = table.kernels.mask(symbols, excluded, self.mask_low_complexity)
-        kmers = table.insert(symbols, skipped)
+        symbols = _without_lead(chunk, records, table.config)
+        kmers = table.insert(symbols, self.skipped(context, table.kernels, symbols))
         bases = int(backend.download(records.lengths).sum()) - len(chunk.context or b"")
         digits = set(b"0123456789").difference(table.config.alphabet.letters.encode())
         is_numbered = not digits.isdisjoint(chunk.sample)
         return Inserted(Extent.of(chunk, records), bases, kmers, False, is_numbered)
+
+    def skipped(self, context: Context, kernels: Kernels, symbols: Symbols) -> Array | None:
+        """The bit plane of the windows to leave out, if there can be any."""
+        if not len(self.excluded) and not self.mask_low_complexity:
+            return None
+        excluded = context.once("excluded", lambda: context.backend.keep(self.excluded))
+        return kernels.mask(symbols, excluded, self.mask_low_complexity)
 
 
 class Listed(NamedTuple):
@@ -67,14 +72,17 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class Sketch:
-    """HyperLogLog registers of the chunk's distinct k-mers. It needs no filter."""
+    """HyperLogLog registers of the distinct k-mers that `insert` would take. It needs no filter."""
 
     config: Config
+    insert: Insert | None = None
 
     def __call__(self, context: Context, chunk: Chunk) -> Listed:
         backend = context.backend
         records = backend.parse(chunk, self.config.alphabet.symbol_width)
-        registers = backend.download(backend.kernels(self.config).sketch(symbols_of(records)))
+        kernels, symbols = backend.kernels(self.config), symbols_of(records)
+        skipped = self.insert.skipped(context, kernels, symbols) if self.insert else None
+        registers = backend.download(kernels.sketch(symbols, skipped))
         return Listed(Extent.of(chunk, records), registers, wrong_alphabet(self.config, chunk))
 
 
@@ -97,21 +105,46 @@ def sorted_distinct(values: np.ndarray) -> np.ndarray:
     return values[np.concatenate([[True], values[1:] != values[:-1]])[: len(values)]]
 
 
+class Parts(NamedTuple):
+    """What `evidence.joined` needs of a chunk's first and last records, if others share them."""
+
+    config: Config
+    first: np.ndarray
+    last: np.ndarray
+
+
 class Counted(NamedTuple):
     extent: Extent
     counts: np.ndarray  # a row for each of `COUNTS`, a column per record or part of one
     ids: tuple[np.ndarray, np.ndarray] | None  # bytes and int32 offsets
     is_open: bool
     is_protein: bool
+    parts: Parts | None
 
 
-def tally_records(table: Table, records: Records, margins: tuple[int, int] = (0, 0)) -> Array:
-    """The `COUNTS` of each record, on the device, in the narrowest type that holds them."""
-    return table.kernels.tally(table.probe(symbols_of(records)), records, *margins)
+def tally_records(table: Table, records: Records) -> Array:
+    """The `COUNTS` of whole records, on the device, in the narrowest type that holds them."""
+    return table.kernels.tally(table.probe(symbols_of(records)), records, table.shards.total)
 
 
-def count_records(table: Table, records: Records, margins: tuple[int, int] = (0, 0)) -> np.ndarray:
-    return table.backend.download(tally_records(table, records, margins))
+def count_records(table: Table, records: Records) -> np.ndarray:
+    return table.backend.download(tally_records(table, records))
+
+
+def count_chunk(table: Table, chunk: Chunk, records: Records, planes: Array) -> Counted:
+    """Its first and last records may be parts. The chunk's context must reach back `LOOK_BACK`."""
+    backend, config, cut, parts = table.backend, table.config, Cut(), None
+    if chunk.is_open or chunk.context is not None:
+        lead, trail = chunk.margins(config.k, config.alphabet.symbol_width)
+        cut = Cut(lead, trail + chunk.is_open, backend.xp.zeros((2, PART_ITEMS), np.uint64))
+    counts = backend.download(table.kernels.tally(planes, records, table.shards.total, cut))
+    counts[0, :1] -= len(chunk.context or b"")
+    if cut.parts is not None:
+        first, last = backend.download(cut.parts).astype(np.int64)
+        parts = Parts(config, first, last if len(records) > 1 else first)
+    ids = records.ids and host_ids(backend, *records.ids)
+    is_protein = wrong_alphabet(config, chunk)
+    return Counted(Extent.of(chunk, records), counts, ids, chunk.is_open, is_protein, parts)
 
 
 def host_ids(backend: Backend, data: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -129,14 +162,9 @@ class Query:
     with_ids: bool
 
     def __call__(self, context: Context, chunk: Chunk) -> Counted:
-        backend, (table,) = context.backend, context.tables
-        k, width = table.config.k, table.config.alphabet.symbol_width
-        records = backend.parse(chunk, width, self.with_ids)
-        counts = count_records(table, records, chunk.margins(k, width))
-        counts[0, :1] -= len(chunk.context or b"")
-        ids = records.ids and host_ids(backend, *records.ids)
-        is_protein = wrong_alphabet(table.config, chunk)
-        return Counted(Extent.of(chunk, records), counts, ids, chunk.is_open, is_protein)
+        (table,) = context.tables
+        records = context.backend.parse(chunk, table.config.alphabet.symbol_width, self.with_ids)
+        return count_chunk(table, chunk, records, table.probe(symbols_of(records)))
 
 
 class Detailed(NamedTuple):
@@ -159,20 +187,16 @@ def detail(context: Context, chunk: Chunk) -> Detailed:
     k, width = table.config.k, table.config.alphabet.symbol_width
     text = chunk.read()
     parsed, rows = parser.parse_chunk(chunk, text, width)
-    records, margins = parsed.moved(backend.upload), chunk.margins(k, width)
+    records = parsed.moved(backend.upload)
     planes = table.probe(symbols_of(records))
-    counts = backend.download(table.kernels.tally(planes, records, *margins))
-    known = len(chunk.context or b"")
-    counts[0, :1] -= known
+    counted = count_chunk(table, chunk, records, planes)
 
     titles = [text[a + 1 : b].tobytes() for a, b in rows[:, [parser.OFFSET, parser.TITLE_STOP]]]
     sequences, flag_ranges = [], []
-    lead = margins[0]
+    known, lead = len(chunk.context or b""), chunk.margins(k, width)[0]
     for start, length in zip(parsed.starts.tolist(), parsed.lengths.tolist(), strict=False):
         sequences.append(parsed.letters[start * width :][known:length].tobytes())
         flag_ranges.append((start + lead, start + max(length // width - k + 1, 0)))
         known = lead = 0
-    is_protein = wrong_alphabet(table.config, chunk)
-    counted = Counted(Extent.of(chunk, records), counts, None, chunk.is_open, is_protein)
     flags = hit_flags(backend, planes, records.symbols)
     return Detailed(counted, titles, sequences, flags, flag_ranges)

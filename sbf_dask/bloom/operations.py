@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128
 
-from sbf_dask.backends.base import COUNTS, Array, Symbols
+from sbf_dask.backends.base import Array, Symbols
 from sbf_dask.bloom import arrays, batches
 from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput
-from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import DEFAULT_CHECKPOINT_SECONDS, Insertion
 from sbf_dask.bloom.querying import FastxQuery
@@ -170,10 +170,11 @@ class FilterOperations(ABC):
         self._history.has_unlisted = True
         return self._insert_memory(source)
 
-    def query_records(self, data: Any, ranges: Any = None) -> RecordCounts:
+    def query_records(self, data: Any, ranges: Any = None, *, call: Call = Call()) -> RecordCounts:
+        """The counts, the evidence and the call of each record, given as to `insert_records`."""
+        check_call(call)
         tables = self._answers(batches.count_batch, self._records(data, ranges))
-        counts = np.concatenate([np.empty((len(COUNTS), 0), np.int64), *tables], axis=1)
-        return RecordCounts(*counts)
+        return RecordCounts.of_tallies(tables, call)
 
     def contains_records(self, data: Any, ranges: Any = None) -> tuple[Array, Array]:
         """Flags and offsets: record i has the windows `flags[offsets[i]:offsets[i + 1]]`."""

@@ -5,8 +5,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from sbf_dask.backends.evidence import LOOK_BACK
+from sbf_dask.backends.sums import LENGTH_BINS
 from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.bloom.jobs import Query, detail
 from sbf_dask.bloom.reports import (
@@ -18,11 +21,13 @@ from sbf_dask.bloom.reports import (
     whole_records,
     whole_rows,
 )
+from sbf_dask.bloom.unjudged import length_histogram, warn_if_many
 from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.engine.run import Job
 from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import open_report
@@ -82,13 +87,19 @@ class FastxQuery:
             yield from whole_records(details, [source.name for source in self.inputs], self.call)
 
     def _rows(self, with_ids: bool) -> Generator[Rows, None, None]:
+        records, unjudged = 0, np.zeros(LENGTH_BINS, np.int64)
         with closing(self._results(Query(with_ids), self._cutting())) as counted:
             for rows in whole_rows(counted, [source.name for source in self.inputs]):
+                records += rows.counts.shape[1]
+                unjudged += length_histogram(*rows.counts[:2])
                 for start in range(0, rows.counts.shape[1], _BATCH_ROWS):
                     yield rows.slice(start, start + _BATCH_ROWS)
+        names = some_of([source.name for source in self.inputs])
+        warn_if_many(names, unjudged.tolist(), records, self.config)
 
     def _cutting(self) -> Cutting:
-        return self.engine.cutting(self.config.k, self.config.alphabet.symbol_width)
+        span = self.config.k + LOOK_BACK // 2  # a chunk's context is twice this
+        return self.engine.cutting(span, self.config.alphabet.symbol_width)
 
     def _results(self, job: Job, cutting: Cutting) -> Generator[tuple[int, Any], None, None]:
         return results(in_input_order(self.engine.map(job, self.inputs, cutting, self.progress)))

@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from sbf_dask.backends.base import COUNTS
+from sbf_dask.backends.base import COUNTS, PLAIN_COUNTS
+from sbf_dask.backends.evidence import joined
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import Counted, Detailed
+
+_KMERS, _REPEAT_ONLY = map(COUNTS.index, ("kmers", "repeat_only"))
+_REPORTED = (*PLAIN_COUNTS, "evidence")  # the first rows of a tally
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +30,15 @@ class InsertSummary:
 
 @dataclass(frozen=True)
 class QuerySummary:
+    """`unjudged_records` have no k-mer; `repeat_only_records` hit only repeats and do not match."""
+
     records: int = 0
     bases: int = 0
     kmers: int = 0
     hits: int = 0
     matched_records: int = 0
+    unjudged_records: int = field(default=0, compare=False)
+    repeat_only_records: int = field(default=0, compare=False)
 
     def __add__(self, other: "QuerySummary") -> "QuerySummary":
         return QuerySummary(*(mine + vars(other)[name] for name, mine in vars(self).items()))
@@ -53,6 +61,8 @@ class RecordHits:
     sparse_hits: int
     matched: bool
     flags: np.ndarray
+    evidence: int = 0
+    repeat_only: bool = False
 
 
 def as_text(data: bytes) -> str:
@@ -77,7 +87,12 @@ class Rows(NamedTuple):
 
     def summary(self, matched: np.ndarray) -> QuerySummary:
         bases, kmers, hits = self.counts[:3].sum(axis=1, dtype=np.int64).tolist()
-        return QuerySummary(len(matched), bases, kmers, hits, int(np.count_nonzero(matched)))
+        called = (matched, self.counts[_KMERS] == 0, self.counts[_REPEAT_ONLY] > matched)
+        return QuerySummary(len(matched), bases, kmers, hits, *map(_count_true, called))
+
+
+def _count_true(flags: np.ndarray) -> int:
+    return int(np.count_nonzero(flags))
 
 
 def binary_array(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
@@ -101,6 +116,7 @@ def whole_rows(
     """Join the parts of records that span chunks. `results` are in input order."""
     begun = [0] * len(files)
     unfinished: Rows | None = None
+    part = np.empty(0, np.int64)
     for index, result in results:
         if result.is_protein:
             logger.warning(protein_message(files[index]))
@@ -108,34 +124,48 @@ def whole_rows(
         rows = Rows(files[index], begun[index] - (unfinished is not None), result.counts, ids)
         begun[index] += result.extent.records
         start, stop = 0, result.counts.shape[1]
-        if unfinished is not None:
-            start = 1
-            counts = unfinished.counts.astype(np.int64) + result.counts[:, :1]
+        if unfinished is not None and result.parts:
+            start, part = 1, part + result.parts.first
+            counts = unfinished.counts.astype(np.int64) + result.counts[:, :1].astype(np.int64)
             unfinished = unfinished._replace(counts=counts)
             if stop == 1 and result.is_open:
                 continue
-            yield unfinished
-        stop -= result.is_open
-        unfinished = rows.slice(stop, stop + 1) if result.is_open else None
+            whole = joined(result.parts.config, counts[:, 0], part)
+            yield unfinished._replace(counts=whole[:, None])
+        unfinished = None
+        if result.is_open and result.parts:
+            stop, part = stop - 1, result.parts.last
+            unfinished = rows.slice(stop, stop + 1)
         if start < stop:
             yield rows.slice(start, stop)
 
 
-def report_schema(with_ids: bool = True, with_file: bool = False) -> pa.Schema:
+def report_schema(
+    with_ids: bool = True, with_file: bool = False, filters: Sequence[str] = ()
+) -> pa.Schema:
+    """Each of `filters` gets a column of its own calls. New columns go after all released ones."""
     columns = [("record", pa.int64()), *[("id", pa.string())] * with_ids]
-    columns += [(name, pa.int64()) for name in COUNTS]
+    columns += [(name, pa.int64()) for name in PLAIN_COUNTS]
     columns += [("matched", pa.int8()), *[("file", pa.string())] * with_file]
+    columns += [*((f"matched_{name}", pa.int8()) for name in filters), ("evidence", pa.int64())]
     return pa.schema([pa.field(name, kind, nullable=False) for name, kind in columns])
 
 
-def report_batch(rows: Rows, matched: np.ndarray, schema: pa.Schema) -> pa.RecordBatch:
+def report_batch(
+    rows: Rows, matched: np.ndarray, schema: pa.Schema, by_filter: Sequence[np.ndarray] = ()
+) -> pa.RecordBatch:
+    """`by_filter` has the calls of each filter that has a column in `schema`."""
     count = len(matched)
     # Arrow's allocator reuses its memory, where NumPy's would fault in fresh pages each time.
-    numbers = np.frombuffer(pa.allocate_buffer(8 * count * (1 + len(COUNTS))), np.int64)
-    numbers = numbers.reshape(1 + len(COUNTS), count)
-    numbers[0], numbers[1:] = np.arange(rows.first, rows.first + count), rows.counts
-    columns = dict(zip(("record", *COUNTS), map(from_numpy, numbers), strict=True))
+    numbers = np.frombuffer(pa.allocate_buffer(8 * count * (1 + len(_REPORTED))), np.int64)
+    numbers = numbers.reshape(1 + len(_REPORTED), count)
+    numbers[0] = np.arange(rows.first, rows.first + count)
+    numbers[1:] = rows.counts[: len(_REPORTED)]
+    columns = dict(zip(("record", *_REPORTED), map(from_numpy, numbers), strict=True))
     columns["matched"] = from_numpy(matched.view(np.int8))
+    own = (name for name in schema.names if name.startswith("matched_"))
+    for name, called in zip(own, by_filter, strict=False):
+        columns[name] = from_numpy(called.astype(np.int8))
     if rows.ids is not None:
         columns["id"] = text_array(rows.ids)
     if "file" in schema.names:
@@ -153,18 +183,22 @@ def whole_records(
     results: Iterable[tuple[int, Detailed]], files: Sequence[str], call: Call
 ) -> Generator[RecordHits, None, None]:
     begun = [0] * len(files)
-    parts: list[tuple[bytes, bytes, np.ndarray, np.ndarray]] = []
+    parts: list[tuple[bytes, bytes, np.ndarray, np.ndarray, np.ndarray | None]] = []
     for index, result in results:
         if result.counted.is_protein:
             logger.warning(protein_message(files[index]))
-        counts = result.counted.counts.astype(np.int64)
+        counts, shared = result.counted.counts.astype(np.int64), result.counted.parts
         for row, (start, stop) in enumerate(result.flag_ranges):
             flags = result.flags[start:stop]
-            parts.append((result.titles[row], result.sequences[row], flags, counts[:, row]))
+            part = shared and (shared.last if row else shared.first)
+            parts.append((result.titles[row], result.sequences[row], flags, counts[:, row], part))
             if result.counted.is_open and row == len(result.titles) - 1:
                 break
-            titles, sequences, all_flags, all_counts = zip(*parts, strict=True)
+            titles, sequences, all_flags, all_counts, all_parts = zip(*parts, strict=True)
             total, parts = np.sum(all_counts, axis=0), []
+            if shared and len(titles) > 1:
+                total = joined(shared.config, total, np.sum(all_parts, axis=0))
+            values = dict(zip(COUNTS, total.tolist(), strict=True))
             yield RecordHits(
                 file=files[index],
                 index=begun[index],
@@ -173,6 +207,7 @@ def whole_records(
                 sequence=b"".join(sequences).decode(),
                 matched=bool(call.matched(total[:, None])[0]),
                 flags=np.concatenate(all_flags),
-                **dict(zip(COUNTS, total.tolist(), strict=True)),
+                repeat_only=bool(values.pop("repeat_only")),
+                **values,
             )
             begun[index] += 1

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbf_dask.backends.base import SKETCH_INDEX_BITS
-from sbf_dask.bloom.jobs import Sketch
+from sbf_dask.bloom.jobs import Insert, Sketch
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.config import SHARD_BITS, Config
 from sbf_dask.engine.base import Engine, Progress
@@ -68,18 +68,20 @@ def bits_for(
     config: Config,
     bits_per_kmer: float,
     progress: Progress | None,
+    insert: Insert | None = None,
 ) -> int:
-    """Estimate the distinct k-mers in a pass of its own, to about 1%."""
+    """Estimate the distinct k-mers that `insert` would take, in a pass of its own, to about 1%."""
     check_sizing(inputs, bits_per_kmer)
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
     cutting = engine.cutting(config.k, config.alphabet.symbol_width)
-    for index, result in results(engine.map(Sketch(config), inputs, cutting, progress)):
+    for index, result in results(engine.map(Sketch(config, insert), inputs, cutting, progress)):
         if result.is_protein:
             raise InputError(protein_message(inputs[index].name))
         np.maximum(registers, result.values, out=registers)
     distinct = distinct_from_registers(registers)
     if not distinct:
-        raise no_kmers_error(inputs, config, "insert")
+        is_masked = bool(insert and (len(insert.excluded) or insert.mask_low_complexity))
+        raise no_kmers_error(inputs, config, "insert", is_masked)
     logger.info("the input has about %s distinct k-mers", f"{distinct:,}")
     return max(math.ceil(distinct * bits_per_kmer), _LEAST_BITS)
 

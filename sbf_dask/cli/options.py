@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import fields
 from functools import wraps
 from typing import Any
 
 import click
 
-from sbf_dask.bloom.calling import Call
+from sbf_dask.backends.evidence import DEFAULT_MIN_EVIDENCE
+from sbf_dask.bloom.calling import RULES, Call
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.engine.dask.layout import PLACEMENTS
 from sbf_dask.staging import Staging
@@ -116,6 +118,20 @@ placement_option = click.option(
 )
 
 _CALL = [
+    click.option(
+        "--call",
+        "rule",
+        type=click.Choice(RULES),
+        default="evidence",
+        help="evidence (the default) weighs each hit, so that shared repeats count for little. "
+        "counts is the rule of release 1.0.0.",
+    ),
+    click.option(
+        "--min-evidence",
+        type=click.FloatRange(0),
+        metavar="BITS",
+        help=f"Match on this much evidence. The default call wants {DEFAULT_MIN_EVIDENCE}.",
+    ),
     click.option("--min-hits", type=click.IntRange(1), help="Match on this many k-mer hits."),
     click.option(
         "--min-fraction", type=click.FloatRange(0, 1), help="Match on this share of k-mers hit."
@@ -133,7 +149,8 @@ def call_options(command: Command) -> Command:
     """The command gets them as one argument, `call: Call`."""
 
     @wraps(command)
-    def gathered(*, min_hits: int, min_fraction: float, min_covered: int, **others: Any) -> Any:
-        return command(call=Call(min_hits, min_fraction, min_covered), **others)
+    def gathered(**given: Any) -> Any:
+        call = Call(**{each.name: given.pop(each.name) for each in fields(Call)})
+        return command(call=call, **given)
 
     return _with(_CALL, gathered)

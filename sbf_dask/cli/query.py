@@ -54,3 +54,5 @@ def query(
         f"{totals.matched_records:,} of {totals.records:,} records match; "
         f"{totals.hits:,} of {totals.kmers:,} k-mers hit"
     )
+    if totals.repeat_only_records:
+        logger.info(f"{totals.repeat_only_records:,} records hit only repeats, and do not match")

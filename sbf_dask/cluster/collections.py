@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 from distributed import get_worker
 
-from sbf_dask.backends.base import COUNTS
 from sbf_dask.bloom import arrays, batches
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import Counted, Query
@@ -134,23 +133,27 @@ def insert_partitions(handle: FilterHandle, collection: Any) -> Any:
     return _task("count", sum, [_task("insert", insert, part) for part in partitions(collection)])
 
 
-def _query_partition(handle: FilterHandle, partition: Any) -> Any:
+def _counts_frame(tables: list[np.ndarray], call: Call, index: Any = None) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(vars(batches.RecordCounts.of_tallies(tables, call)), index)
+
+
+def _query_partition(handle: FilterHandle, call: Call, partition: Any) -> Any:
     import pandas as pd
 
     tables = [a.value for a in handle.map(batches.count_batch, _sequences(handle, partition))]
-    counts = np.concatenate([np.empty((len(COUNTS), 0), np.int64), *tables], axis=1)
     index = partition.index if isinstance(partition, pd.Series) else None
-    return pd.DataFrame(dict(zip(COUNTS, counts, strict=True)), index)
+    return _counts_frame(tables, call, index)
 
 
-def query_partitions(handle: FilterHandle, collection: Any) -> Any:
+def query_partitions(handle: FilterHandle, collection: Any, call: Call) -> Any:
     """A lazy DataFrame with a row per sequence, which keeps a Series' index."""
     import dask.dataframe as dd
-    import pandas as pd
     from dask.dataframe.utils import make_meta
 
-    parts, query = partitions(collection), partial(_query_partition, handle)
-    meta = pd.DataFrame(dict.fromkeys(COUNTS, np.empty(0, np.int64)))
+    parts, query = partitions(collection), partial(_query_partition, handle, call)
+    meta = _counts_frame([], call)
     if hasattr(collection, "divisions"):
         return collection.map_partitions(query, meta=meta.set_index(make_meta(collection).index))
     return dd.from_delayed([_task("query", query, part) for part in parts], meta=meta)

@@ -14,7 +14,7 @@ from distributed import Client
 from sbf_dask.bloom import batches
 from sbf_dask.bloom.batches import RecordsInput, SequenceInput
 from sbf_dask.bloom.building import build
-from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
@@ -158,11 +158,12 @@ class DistributedFilter(FilterOperations):
         # Computed again later, a collection could hold other sequences, and nothing would tell.
         return self._change(partial(self._insert_collection, data), replay=None)
 
-    def query_records(self, data: Any, ranges: Any = None) -> Any:
+    def query_records(self, data: Any, ranges: Any = None, *, call: Call = Call()) -> Any:
         """For a Dask bag or Series of sequences, the counts are a lazy Dask DataFrame."""
         if not dask.is_dask_collection(data):
-            return super().query_records(data, ranges)
-        return collections.query_partitions(self._handle(), data)
+            return super().query_records(data, ranges, call=call)
+        check_call(call)
+        return collections.query_partitions(self._handle(), data, call)
 
     def _handle(self, changes: bool = False) -> collections.FilterHandle:
         with self._placed.lock:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sbf_dask.bloom.operations import FilterOperations
+from sbf_dask.bloom.unjudged import warn_if_many
 from sbf_dask.engine.base import Engine
 from sbf_dask.errors import UsageError
 from sbf_dask.screening.names import check_name
@@ -44,6 +45,11 @@ class NamedFilters:
     @cached_property
     def _provenance(self) -> dict[str, Any]:
         return {name: each.provenance for name, each in zip(self.names, self.filters, strict=True)}
+
+    def warn_if_unjudged(self, sample: str, summary: ScreenSummary) -> None:
+        configs = (each.config for each in self.filters)
+        shortest = min(configs, key=lambda config: config.k * config.alphabet.symbol_width)
+        warn_if_many(sample, summary.unjudged_lengths, summary.records, shortest)
 
     def fingerprints(self) -> dict[str, str]:
         return {

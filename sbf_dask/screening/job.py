@@ -75,10 +75,11 @@ class ScreenJob:
         ]
         counts = _in_output_order(backend, tallies)
         # Mates are called apart. Pooled, a false run in their overlap would count twice.
-        alone = backend.xp.empty(counts.shape[::2], np.uint8)
-        for row, table in enumerate(tables):
-            alone[row] = table.kernels.call(counts[row], self.call)
-        summed = backend.sum_records(counts, alone, paired)
+        alone = preferred = _calls(context, counts, self.call)
+        if len(tables) > 1:  # as in release 1.0.0, counts decide whose a report's row shows
+            by_counts = replace(self.call, min_evidence=None, rule="counts")
+            preferred = _calls(context, counts, by_counts)
+        summed = backend.sum_records(counts, alone, preferred, paired)
 
         files = [Spans(t, side.offsets, side.stops) for t, side in zip(texts, sides, strict=True)]
         is_protein = all(wrong_alphabet(table.config, chunks[0]) for table in tables)
@@ -93,6 +94,7 @@ class ScreenJob:
     def _summary(self, totals: Totals, paired: bool) -> ScreenSummary:
         unmatched, matched = totals.histograms.tolist()
         both = dict(zip(BY_CALL, totals.by_call.sum(axis=0).tolist(), strict=True))
+        both["repeat_only_records"] = int(totals.by_call[0, BY_CALL.index("repeat_only_records")])
         return ScreenSummary(
             filters=tuple(map(FilterCounts, self.names, *totals.by_filter.T.tolist())),
             paired=paired,
@@ -101,6 +103,8 @@ class ScreenJob:
             matched_bases=int(totals.by_call[1, BY_CALL.index("bases")]),
             matched_histogram=tuple(matched),
             unmatched_histogram=tuple(unmatched),
+            unjudged_records=int(totals.unjudged.sum()),
+            unjudged_lengths=tuple(totals.unjudged.tolist()),
             **both,
         )
 
@@ -119,6 +123,13 @@ class ScreenJob:
             for each, compression in zip(spans, outlet.compressions, strict=False):
                 encoded.append(each.take(rows).encode(backend, compression))
         return encoded
+
+
+def _calls(context: Context, counts: Array, call: Call) -> Array:
+    called = context.backend.xp.empty(counts.shape[::2], np.uint8)
+    for row, table in enumerate(context.tables):
+        called[row] = table.kernels.call(counts[row], call)
+    return called
 
 
 def _in_output_order(backend: Backend, tallies: list[list[Array]]) -> Array:

@@ -7,8 +7,10 @@ from itertools import cycle, islice
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sbf_dask import __version__
+from sbf_dask.backends.evidence import DEFAULT_MIN_EVIDENCE
+from sbf_dask.backends.sums import FRACTION_STEPS
 from sbf_dask.bloom.calling import Call
-from sbf_dask.screening.summary import FRACTION_STEPS, ScreenSummary, SheetSummary, percent_text
+from sbf_dask.screening.summary import ScreenSummary, SheetSummary, percent_text
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _FILTER_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
@@ -50,10 +52,18 @@ def page_text(sheet: SheetSummary, call: Call) -> str:
     return environment.get_template("page.html").render(
         sheet=sheet,
         total=sheet.total,
-        thresholds={name: value for name, value in asdict(call).items() if value is not None},
+        rule=_rule_text(call),
         colours=[*colours, *several, "var(--unmatched)"],
         version=__version__,
     )
+
+
+def _rule_text(call: Call) -> str:
+    if call.is_by_rule:
+        by_evidence = f"their evidence, at {DEFAULT_MIN_EVIDENCE} bits"
+        return by_evidence if call.rule == "evidence" else "their counts of hits"
+    given = (item for item in asdict(call).items() if item[0] != "rule" and item[1] is not None)
+    return ", ".join(f"{name} = {value}" for name, value in given)
 
 
 def _histogram(summary: ScreenSummary) -> _Histogram:

@@ -23,17 +23,13 @@ def reported(
     with_file: bool,
 ) -> Generator[Screened, None, None]:
     """Pass `results` on, once their rows are written."""
-    shared = report_schema(with_file=with_file)
-    extra = [pa.field(f"matched_{name}", pa.int8(), False) for name in names if len(names) > 1]
-    with open_report(outputs, target, pa.schema([*shared, *extra])) as writer:
+    schema = report_schema(with_file=with_file, filters=names if len(names) > 1 else ())
+    with open_report(outputs, target, schema) as writer:
 
         def convert(numbered: tuple[int, Screened]) -> tuple[Screened, Any]:
             first, screened = numbered
             assert screened.details is not None
-            batch = _batch(screened.details, first, shared)
-            for field, called in zip(extra, screened.details.called, strict=False):
-                batch = batch.append_column(field, from_numpy(called.astype(np.int8)))
-            return screened, writer.encode(batch)
+            return screened, writer.encode(_batch(screened.details, first, schema))
 
         for screened, encoded in map_ahead(convert, _numbered(results), _CHUNKS_AHEAD):
             writer.write(encoded)
@@ -59,6 +55,7 @@ def _batch(details: Details, first: int, schema: pa.Schema) -> pa.RecordBatch:
             Rows(file, first, details.counts[:, side::step], binary_array(*ids)),
             matched[side::step].copy(),
             schema,
+            list(details.called[:, side::step]),
         )
         for side, (file, ids) in enumerate(zip(details.files, details.ids, strict=True))
     ]

@@ -216,6 +216,7 @@ class SheetRequest:
                 elif event.result is None:
                     with outputs:
                         task.write_receipt(outputs, writer)
+                    named.warn_if_unjudged(task.name, writer.summary)
                     results.append(SampleResult(task.name, writer.summary))
                 else:
                     writer.add(event.result)

@@ -176,6 +176,7 @@ class ScreenRequest:
             name = self.name or name_of_file(first_file, first_mate=self.reads.paired)
             sheet = SheetSummary((SampleResult(name, writer.summary),), writer.summary)
             self.summary_files.write(outputs, writer.summary.to_dict(), sheet, self.call)
+        named.warn_if_unjudged(name, writer.summary)
         return writer.summary
 
 

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from operator import add
 from typing import Any, Self
 
-# Bin 0 holds the records with no hit; bin i, those whose hit fraction is in ((i-1)/20, i/20].
-FRACTION_STEPS = 20
+from sbf_dask.backends.sums import FRACTION_STEPS, LENGTH_BINS
+
 _EMPTY_BINS = (0,) * (FRACTION_STEPS + 1)
 
 
@@ -36,6 +36,8 @@ class ScreenSummary:
 
     With several filters, `kmers`, `hits` and the two histograms of hit fractions take each record
     from its best filter, as the per-record report does.
+
+    `unjudged_records` have no k-mer. `repeat_only_records` hit only repeats, and do not match.
     """
 
     filters: tuple[FilterCounts, ...]
@@ -48,6 +50,11 @@ class ScreenSummary:
     matched_bases: int = 0
     matched_histogram: tuple[int, ...] = _EMPTY_BINS
     unmatched_histogram: tuple[int, ...] = _EMPTY_BINS
+    unjudged_records: int = field(default=0, compare=False)
+    repeat_only_records: int = field(default=0, compare=False)
+    unjudged_lengths: tuple[int, ...] = field(
+        default=(0,) * LENGTH_BINS, compare=False, repr=False, kw_only=True
+    )
     # Each filter's, by its name.
     provenance: dict[str, Any] = field(
         default_factory=dict, compare=False, repr=False, kw_only=True
@@ -87,6 +94,9 @@ class ScreenSummary:
             self.matched_bases + other.matched_bases,
             tuple(map(add, self.matched_histogram, other.matched_histogram)),
             tuple(map(add, self.unmatched_histogram, other.unmatched_histogram)),
+            self.unjudged_records + other.unjudged_records,
+            self.repeat_only_records + other.repeat_only_records,
+            unjudged_lengths=tuple(map(add, self.unjudged_lengths, other.unjudged_lengths)),
             provenance=self.provenance,
         )
 
@@ -106,6 +116,8 @@ class ScreenSummary:
             "filters": [asdict(counts) for counts in self.filters],
             "matched_histogram": list(self.matched_histogram),
             "unmatched_histogram": list(self.unmatched_histogram),
+            "unjudged_records": self.unjudged_records,
+            "repeat_only_records": self.repeat_only_records,
             "provenance": self.provenance,
         }
 
@@ -123,6 +135,8 @@ class ScreenSummary:
             saved["matched_bases"],
             tuple(saved["matched_histogram"]),
             tuple(saved["unmatched_histogram"]),
+            saved.get("unjudged_records", 0),
+            saved.get("repeat_only_records", 0),
             provenance=saved.get("provenance", {}),
         )
 

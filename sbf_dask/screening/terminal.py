@@ -24,6 +24,10 @@ def summary_table(summary: ScreenSummary) -> Table:
             add_row("    and no other", counts.exclusive_records)
         add_row("  several filters", summary.shared_records)
     add_row("Unmatched", summary.unmatched_records)
+    if summary.repeat_only_records:
+        add_row("  hit only repeats", summary.repeat_only_records)
+    if summary.unjudged_records:
+        add_row("Not judged: no k-mer", summary.unjudged_records)
     table.add_section()
     pairs = f" ({summary.records // 2:,} pairs)" if summary.paired else ""
     table.add_row(f"Total{pairs}", f"{summary.records:,}")

@@ -120,10 +120,12 @@ def test_records_on_the_device(cupy, pair, tmp_path):
     ranges = [[3000, 3300], [0, 0], [5, 20], [100, 2500], [2400, 2600], [4969, 5000]]
     reads, data = [QUERY[a:b] for a, b in ranges], upload(cupy, QUERY, 3)
     for rows in (ranges, cupy.asarray(np.array(ranges))):
-        columns = [
-            column.get().tolist() for column in vars(ours.query_records(data, rows)).values()
+        found = ours.query_records(data, rows)
+        assert isinstance(found.matched, cupy.ndarray)
+        assert [tuple(row.values()) for row in found.to_table().to_pylist()] == [
+            (*oracle.counts(read), *oracle.evidence(read), oracle.evidence(read)[0] >= 18)
+            for read in reads
         ]
-        assert list(zip(*columns, strict=True)) == [oracle.counts(read) for read in reads]
     flags, offsets = (array.get() for array in ours.contains_records(data, ranges))
     assert [part.tolist() for part in np.split(flags, offsets[1:-1])] == [
         *map(oracle.contains, reads)

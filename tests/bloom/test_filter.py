@@ -17,6 +17,7 @@ from tests.oracle import (
     awkward_text,
     fasta,
     fastq,
+    is_low_complexity,
     mutated,
     random_text,
     reverse_complement,
@@ -141,10 +142,16 @@ def test_the_three_depths_of_a_query_agree(pair, tmp_path):
     assert [
         (r.length, r.kmers, r.hits, r.covered, r.hit_shards, r.sparse_hits) for r in records
     ] == [oracle.counts(text) for text in TEXTS]
+    assert [(r.evidence, r.repeat_only) for r in records] == list(map(oracle.evidence, TEXTS))
     totals = [
         sum(getattr(r, name) for r in records) for name in ("length", "kmers", "hits", "matched")
     ]
-    assert [*vars(summary).values()] == [60, *totals]
+    assert [*vars(summary).values()] == [
+        60,
+        *totals,
+        sum(not r.kmers for r in records),
+        sum(r.repeat_only and not r.matched for r in records),
+    ]
 
 
 def test_an_abandoned_stream_leaves_the_filter_usable(pair):
@@ -208,8 +215,8 @@ def test_masks_leave_out_exactly_their_kmers(backend, tmp_path, alphabet):
     excluded = {each[0] for each in windows(spared, config) if each}
 
     def leave_out(kmer):
-        words = [kmer >> bits * at & (1 << 3 * bits) - 1 for at in range(k - 2)]
-        return kmer in excluded or sum(words.count(word) - 1 for word in words) > 4 * (k - 3)
+        codes = [kmer >> bits * at & (1 << bits) - 1 for at in range(k)]
+        return kmer in excluded or is_low_complexity(codes, config)
 
     oracle, ours = Oracle(config, 300), Filter(config, 256 * 300, backend, chunk_size=2048)
     options = {"exclude": io.BytesIO(fasta([("s", spared)])), "mask_low_complexity": True}

@@ -16,7 +16,7 @@ from tests.oracle import Oracle, fasta, fastq, mutated, random_text, stored_payl
 
 GENOMES = [random_text(seed, 4000) for seed in (1, 2)]
 READS = [(f"r{i}", mutated(i, GENOMES[i % 2][30 * i :][:150], 0.01)) for i in range(80)]
-COLUMNS = "record id length kmers hits covered hit_shards sparse_hits matched"
+COLUMNS = "record id length kmers hits covered hit_shards sparse_hits matched evidence"
 
 
 @pytest.fixture
@@ -52,9 +52,13 @@ def test_build_query_info_and_merge(folder, backend):
     words = f"query both.sbf - --summary s.json --chunk-size 1KiB --min-hits 100 -q {job}"
     done = run(folder, words, input=gzip.compress(fastq(READS)), check=True)
     counts = [oracle.counts(text) for _, text in READS]
+    bits = [oracle.evidence(text)[0] for _, text in READS]
     assert [line.split("\t") for line in done.stdout.decode().splitlines()] == [
         COLUMNS.split(),
-        *([*map(str, (i, f"r{i}", *row, int(row[2] >= 100)))] for i, row in enumerate(counts)),
+        *(
+            [*map(str, (i, f"r{i}", *row, int(row[2] >= 100), bits[i]))]
+            for i, row in enumerate(counts)
+        ),
     ]
     assert not done.stderr
     assert json.loads((folder / "s.json").read_text()) == {
@@ -63,6 +67,8 @@ def test_build_query_info_and_merge(folder, backend):
         "kmers": 80 * 120,
         "hits": sum(row[2] for row in counts),
         "matched_records": sum(row[2] >= 100 for row in counts),
+        "unjudged_records": 0,
+        "repeat_only_records": 0,
         "provenance": {"both": Filter.load(folder / "both.sbf", "cpu").provenance},
     }
 

@@ -10,6 +10,7 @@ import dask
 import pytest
 
 from sbf_dask import (
+    Call,
     Config,
     DistributedFilter,
     Filter,
@@ -187,6 +188,10 @@ def test_collections_in_and_out(built, workers, folder):
         oracle.insert(text)
     hits = [oracle.counts(text)[2] for text in texts]
     assert built.query_records(series).compute()["hits"].to_dict() == dict(enumerate(hits, 5))
+    call = Call(min_evidence=100)
+    matched = built.query_records(series, call=call)["matched"].compute()
+    assert matched.tolist() == built.query_records(texts, call=call).matched.tolist()
+    assert matched.tolist() == [oracle.evidence(text)[0] >= 100 for text in texts]
     assert (
         built.query_records(dask.bag.from_sequence(texts, npartitions=3))["hits"].compute().tolist()
         == hits

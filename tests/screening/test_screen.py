@@ -131,8 +131,9 @@ def test_the_report_and_summary_agree_with_the_plain_python_filter(host, tmp_pat
     counts = [oracle.counts(read) for _, read in records]
     matched = [max(counts[at][3], counts[at ^ 1][3]) >= 60 for at in range(80)]
     assert [list(row.values()) for row in rows_of(tmp_path / "r.tsv")] == [
-        list(map(str, [at // 2, title.split()[0], *counts[at], int(matched[at]), files[at % 2]]))
-        for at, (title, _) in enumerate(records)
+        [str(at // 2), title.split()[0], *map(str, counts[at]), str(int(matched[at])), *extra]
+        for at, (title, read) in enumerate(records)
+        for extra in [(str(files[at % 2]), str(oracle.evidence(read)[0]))]
     ]
     summary = json.loads((tmp_path / "s.json").read_text())
     assert [summary[key] for key in ("bases", "kmers", "hits")] == np.sum(counts, 0)[:3].tolist()

@@ -1,11 +1,18 @@
 """Filters built to spare a target's k-mers, or those of low complexity."""
 
-from collections import Counter
-
 import pytest
 
 from sbf_dask import Config, Filter, screen
-from tests.oracle import Oracle, fasta, mutated, random_text, reverse_complement, stored_payload
+from tests.oracle import (
+    Oracle,
+    encode,
+    fasta,
+    is_low_complexity,
+    mutated,
+    random_text,
+    reverse_complement,
+    stored_payload,
+)
 from tests.screening.world import saved
 
 K, SHARDS = 31, 2048
@@ -20,11 +27,6 @@ REPEATS = "".join(
 
 def kmers_of(text):
     return [text[at : at + K] for at in range(len(text) - K + 1)]
-
-
-def is_low_complexity(kmer):
-    triplets = Counter(kmer[at : at + 3] for at in range(K - 2))
-    return sum(count * (count - 1) // 2 for count in triplets.values()) > 2 * (K - 3)
 
 
 def built(tmp_path, backend, reference, **options):
@@ -56,7 +58,11 @@ def test_exclusion_drops_the_targets_kmers_on_both_strands_and_no_other(tmp_path
 
 def test_masking_drops_exactly_the_kmers_of_low_complexity(tmp_path, backend):
     _, inserted, payload = built(tmp_path, backend, REPEATS, mask_low_complexity=True)
-    kept = [kmer for kmer in kmers_of(REPEATS) if not is_low_complexity(kmer)]
+    kept = [
+        kmer
+        for kmer in kmers_of(REPEATS)
+        if not is_low_complexity(encode(kmer, Config()), Config())
+    ]
     assert inserted == len(kept) < len(REPEATS) - 150
     assert payload == payload_of(kept)
 

@@ -8,6 +8,9 @@ from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # Numba's stubs count the typing context as an argument
 
+# For helpers of compiled loops. LLVM inlines them, which compiles far faster than Numba's inlining.
+inlined: Any = extending.register_jitable(forceinline=True)
+
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
@@ -19,6 +22,15 @@ def atomic_or(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _element(context, builder, signature, arguments)
         builder.atomic_rmw("or", address, arguments[2], "monotonic")
+
+    return types.void(array, types.int64, array.dtype), generate
+
+
+@intrinsic
+def atomic_add(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _element(context, builder, signature, arguments)
+        builder.atomic_rmw("add", address, arguments[2], "monotonic")
 
     return types.void(array, types.int64, array.dtype), generate
 
@@ -48,6 +60,14 @@ def multiply_high(_: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def popcount(_: Any, value: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, arguments: builder.ctpop(*arguments)
+
+
+@intrinsic
+def trailing_zeros(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), generate
 
 
 @intrinsic

@@ -9,22 +9,26 @@ from sbf_dask.backends.base import (
     COUNTS,
     SKETCH_INDEX_BITS,
     TILE,
+    UNCUT,
+    Cut,
     Routes,
     Rule,
     RunFormat,
     ShardRange,
     Symbols,
     narrowest_dtype,
+    plane_count,
     plane_words,
+    tally_dtype,
 )
-from sbf_dask.backends.cpu import counting, loops
+from sbf_dask.backends.cpu import loops, tally
 from sbf_dask.backends.cpu.scheme import Scheme
 from sbf_dask.config import Config
 from sbf_dask.reads.chunk import Records
 from sbf_dask.threads import parallel_map
 
 _SLICE = 1024 * TILE  # whole tiles, so that no two threads write one word of a plane
-_COUNTED = _SLICE // 8  # words that a thread counts at a time
+_PIECE = 1 << 14  # positions of a long record that are tallied at a time
 _NO_PLANE = np.empty(0, np.uint32)
 
 
@@ -50,6 +54,20 @@ def _range(shards: ShardRange) -> loops.Range:
     return shards.words, shards.total, shards.first
 
 
+def _pieces(records: Records, cut: Cut) -> np.ndarray:
+    """Rows of record, start and stop. Long records are cut, so that threads can share them."""
+    pieces = np.stack([np.arange(len(records)), records.starts[:-1], records.starts[1:]])
+    pieces[1, 0] += cut.lead
+    pieces[2, -1] = max(pieces[2, -1] - cut.trail, pieces[1, -1])
+    if records.longest < _PIECE:
+        return pieces
+    counts = (pieces[2] - pieces[1]) // _PIECE + 1
+    pieces = np.repeat(pieces, counts, axis=1)
+    pieces[1] += _PIECE * (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts))
+    pieces[2] = np.minimum(pieces[2], pieces[1] + _PIECE)
+    return pieces
+
+
 class CpuKernels:
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -64,21 +82,23 @@ class CpuKernels:
         return np.array(sum(self._over(loops.insert, symbols, _range(shards), skipped)))
 
     def probe(self, shards: ShardRange, symbols: Symbols) -> np.ndarray:
-        planes = np.zeros((4, plane_words(symbols.count)), np.uint32)
+        planes = np.empty((plane_count(self._config), plane_words(symbols.count)), np.uint32)
         self._over(loops.probe, symbols, _range(shards), planes)
         return planes
 
-    def tally(self, planes: np.ndarray, records: Records, lead: int = 0, trail: int = 0) -> Any:
-        starts, stops = records.starts[:-1].copy(), records.starts[1:] - 1
-        starts[:1] += lead
-        stops[-1:] = np.maximum(stops[-1:] - trail, starts[-1:])
-        measures = np.empty((len(COUNTS) - 1, planes.shape[1]), np.uint32)
-        _spread(counting.measure, planes.shape[1], planes, self._config.k, measures, step=_COUNTED)
-        table = np.empty((len(COUNTS), len(records)), narrowest_dtype(records.longest))
-        table[0] = records.lengths
-        arguments = (measures, starts, stops, table[1:])
-        _spread(counting.count_between, len(records), *arguments, step=_COUNTED // 8)
-        table[COUNTS.index("covered")] *= self._config.alphabet.symbol_width
+    def tally(self, planes: np.ndarray, records: Records, shards: int, cut: Cut = UNCUT) -> Any:
+        table = np.empty((len(COUNTS), len(records)), tally_dtype(self._config, records.longest))
+        if not len(records):
+            return table
+        scales, words = tally.Scales.of(self._config, shards), planes.view(np.uint64)
+        novel = np.empty((1, words.shape[1]), np.uint64)
+        _spread(tally.find_novel, novel.size, words, scales.symbol_bits, novel, step=_SLICE // 16)
+        pieces, lengths = _pieces(records, cut), _frozen(records.lengths)
+        count, sums = pieces.shape[1], np.empty((len(COUNTS), pieces.shape[1]), np.uint32)
+        parts = np.empty(0, np.uint64) if cut.parts is None else cut.parts.reshape(-1)
+        arguments = (scales, words, novel, pieces, _frozen(records.starts), lengths, parts, sums)
+        _spread(tally.sum_pieces, count, *arguments, step=4 * _SLICE * count // records.symbols + 1)
+        tally.join_pieces(scales, sums, pieces[0], lengths, table)
         return table
 
     def call(self, counts: np.ndarray, call: Rule) -> np.ndarray:
@@ -111,9 +131,10 @@ class CpuKernels:
     def apply_replies(self, planes: np.ndarray, positions: np.ndarray, replies: np.ndarray) -> None:
         loops.apply_replies(planes, positions, replies)
 
-    def sketch(self, symbols: Symbols) -> np.ndarray:
+    def sketch(self, symbols: Symbols, skipped: np.ndarray | None = None) -> np.ndarray:
+        skipped = _NO_PLANE if skipped is None else skipped
         empty = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
-        return np.max([empty, *self._over(loops.sketch, symbols)], axis=0)
+        return np.max([empty, *self._over(loops.sketch, symbols, skipped)], axis=0)
 
     def list_kmers(self, symbols: Symbols) -> np.ndarray:
         """Every valid window's k-mer, as `mask` compares them."""

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from sbf_dask.backends.base import HIT, LAST, SKETCH_INDEX_BITS, SPARSE, TILE, VALID
-from sbf_dask.backends.cpu.intrinsics import leading_zeros, multiply_high, popcount, prefetch
+from sbf_dask.backends.base import HIT, LAST, QUALITY_PLANES, SKETCH_INDEX_BITS, SYMBOL, TILE, VALID
+from sbf_dask.backends.cpu.intrinsics import leading_zeros, multiply_high, prefetch
+from sbf_dask.backends.cpu.repeats import is_low_complexity, lowest_bits
 from sbf_dask.backends.cpu.scheme import (
     ONE,
     Scheme,
     Tile,
     add_run,
+    bits_set,
     find_hits,
     find_minimizers,
     hash_smers,
-    is_sparse,
     list_runs,
     load,
     low_bits,
@@ -36,13 +37,18 @@ _PREFETCH_RUNS = 24
 
 
 @compiled()
+def _skip(tile: Tile, first: int, skipped: np.ndarray) -> None:
+    if len(skipped):
+        for i in range(TILE):
+            tile.valid[i] &= ~(skipped[(first + i) >> 5] >> (i & 31)) & 1
+
+
+@compiled()
 def _find_runs(
     scheme: Scheme, tile: Tile, text: Text, first: int, skipped: np.ndarray, total_shards: int
 ) -> int:
     load(scheme, tile, text[0], text[1], text[2], first)
-    if len(skipped):
-        for i in range(TILE):
-            tile.valid[i] &= ~(skipped[(first + i) >> 5] >> (i & 31)) & 1
+    _skip(tile, first, skipped)
     find_minimizers(scheme, tile, TILE + 1)
     return list_runs(scheme, tile, total_shards)
 
@@ -90,8 +96,8 @@ def probe(
 ) -> None:
     tile, nothing = new_tile(), np.empty(0, np.uint32)
     words, digests, starts, lengths = shards[0], tile.digests, tile.run_starts, tile.run_lengths
-    # Hits and sparse hits, one place after the word that their run starts in.
-    found = np.zeros((2, TILE // 32 + 1), np.uint64)
+    # Hits and the bits of their qualities, one place after the word that their run starts in.
+    found = np.zeros((1 + QUALITY_PLANES, TILE // 32 + 1), np.uint64)
     for first in range(start, stop, TILE):
         runs = _find_runs(scheme, tile, text, first, nothing, shards[1])
         _prefetch_first(shards, tile)
@@ -102,14 +108,36 @@ def probe(
             if at >= 0:
                 hits = find_hits(scheme, words, at, digests, starts[run], lengths[run])
                 hits <<= begin & u64(31)
-                found[0, (begin >> u64(5)) + ONE] |= hits
-                found[1, (begin >> u64(5)) + ONE] |= hits * u64(is_sparse(words, at))
+                if hits:
+                    marks = scheme.qualities[bits_set(words, at)] << ONE | ONE
+                    for plane in range(1 + QUALITY_PLANES):
+                        found[plane, (begin >> u64(5)) + ONE] |= hits * (marks >> u64(plane) & ONE)
         valid, last = tile.valid.view(np.uint64), tile.last.view(np.uint64)
+        invalid, bits = tile.invalid.view(np.uint64), scheme.symbol_bits
         for word in range(TILE // 32):
             own = first // 32 + word
             planes[VALID, own], planes[LAST, own] = _as_bits(valid, word), _as_bits(last, word)
-            planes[HIT, own] = found[0, word + 1] | found[0, word] >> u64(32)
-            planes[SPARSE, own] = found[1, word + 1] | found[1, word] >> u64(32)
+            for plane in range(1 + QUALITY_PLANES):
+                planes[HIT + plane, own] = found[plane, word + 1] | found[plane, word] >> u64(32)
+            for bit in range(bits):
+                planes[SYMBOL + bit, own] = _symbol_plane(tile.forward, 32 * word, bit, bits)
+            planes[SYMBOL + bits, own] = _as_bits(invalid, word)
+
+
+@njit(inline="always")
+def _symbol_plane(forward: np.ndarray, first: int, bit: int, bits: int) -> Any:
+    """One bit of each of 32 symbols."""
+    plane = u64(0)
+    if bits == 2:
+        plane = forward[first] >> u64(bit) & u64(0x5555555555555555)
+        plane = (plane | plane >> u64(1)) & u64(0x3333333333333333)
+        plane = (plane | plane >> u64(2)) & u64(0x0F0F0F0F0F0F0F0F)
+        plane = (plane | plane >> u64(4)) & u64(0x00FF00FF00FF00FF)
+        plane = (plane | plane >> u64(8)) & u64(0x0000FFFF0000FFFF)
+        return plane | plane >> u64(16)
+    for i in range(32):
+        plane |= (forward[u64(first + i)] >> u64(bit) & ONE) << u64(i)
+    return plane
 
 
 @njit(inline="always")
@@ -162,7 +190,7 @@ def serve(
     """
     tile, strays, bits = new_tile(), 0, scheme.symbol_bits
     stride = scheme.longest_run + scheme.k - 1
-    sparse_flag = ONE << u64(8 * replies.itemsize - 1)
+    quality_shift = u64(8 * replies.itemsize - QUALITY_PLANES)
     for batch in range(start, stop, TILE // stride):
         count = min(TILE // stride, stop - batch)
         ahead = behind = u64(0)
@@ -187,7 +215,8 @@ def serve(
                 strays += 1
             elif len(replies):
                 hits = find_hits(scheme, shards[0], at, tile.digests, run * stride, length)
-                replies[batch + run] = hits | sparse_flag * u64(is_sparse(shards[0], at))
+                quality = scheme.qualities[bits_set(shards[0], at)]
+                replies[batch + run] = hits | quality << quality_shift
             else:
                 add_run(scheme, shards[0], at, tile.digests, run * stride, length)
     return strays
@@ -195,22 +224,24 @@ def serve(
 
 @compiled(nogil=True)
 def apply_replies(planes: np.ndarray, positions: np.ndarray, replies: np.ndarray) -> None:
-    sparse_flag = ONE << u64(8 * replies.itemsize - 1)
-    hit, sparse = planes[HIT], planes[SPARSE]
+    quality_shift = 8 * replies.itemsize - QUALITY_PLANES
     for run in range(len(replies)):
-        hits = u64(replies[run]) & ~sparse_flag
-        position: Any = np.int64(positions[run])
-        mark(hit, position, hits)
-        if u64(replies[run]) & sparse_flag:
-            mark(sparse, position, hits)
+        hits = (u64(replies[run]) & low_bits(quality_shift)) << u64(positions[run] & 31)
+        if hits:
+            word, marks = positions[run] >> 5, u64(replies[run]) >> u64(quality_shift) << ONE | ONE
+            for plane in range(1 + QUALITY_PLANES):
+                planes[HIT + plane, word] |= hits * (marks >> u64(plane) & ONE)
+                if hits >> u64(32):
+                    planes[HIT + plane, word + 1] |= (hits >> u64(32)) * (marks >> u64(plane) & ONE)
 
 
 @compiled(nogil=True)
-def sketch(start: int, stop: int, scheme: Scheme, text: Text) -> np.ndarray:
+def sketch(start: int, stop: int, scheme: Scheme, text: Text, skipped: np.ndarray) -> np.ndarray:
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
     for first in range(start, stop, TILE):
         load(scheme, tile, text[0], text[1], text[2], first)
+        _skip(tile, first, skipped)
         for i in range(TILE):
             if tile.valid[i]:
                 hashed = mix(mer(tile.forward[i], tile.reverse[i], masks) + u64(0x9E3779B97F4A7C15))
@@ -233,20 +264,6 @@ def list_kmers(start: int, stop: int, scheme: Scheme, text: Text) -> np.ndarray:
     return kmers[:count]
 
 
-@njit(inline="always")
-def _is_low_complexity(scheme: Scheme, kmer: Any, lowest: Any) -> bool:
-    """See kernels/windows.cu. `lowest` has the lowest bit of each symbol set."""
-    bits = u64(scheme.symbol_bits)
-    highest = lowest << (bits - ONE)
-    others, pairs = highest - lowest, 0
-    for distance in range(1, scheme.k - 2):
-        shift = u64(distance) * bits
-        differs = kmer ^ kmer >> shift
-        same = ~(((differs & others) + others) | differs) & highest >> shift
-        pairs += popcount(same & same >> bits & same >> (bits + bits))
-    return scheme.k > 3 and pairs > 2 * (scheme.k - 3)
-
-
 @compiled(nogil=True)
 def mask(
     start: int,
@@ -258,7 +275,7 @@ def mask(
     skipped: np.ndarray,
 ) -> None:
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
-    lowest = masks[0] // low_bits(scheme.symbol_bits)
+    lowest = lowest_bits(scheme)
     for first in range(start, stop, TILE):
         load(scheme, tile, text[0], text[1], text[2], first)
         for i in range(TILE):
@@ -267,7 +284,7 @@ def mask(
             kmer = mer(tile.forward[i], tile.reverse[i], masks)
             index = np.searchsorted(excluded, kmer)
             is_excluded = index < len(excluded) and excluded[index] == kmer
-            if is_excluded or (low_complexity and _is_low_complexity(scheme, kmer, lowest)):
+            if is_excluded or (low_complexity and is_low_complexity(scheme, kmer, lowest)):
                 mark(skipped, first + i, ONE)
 
 

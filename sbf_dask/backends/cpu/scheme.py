@@ -13,7 +13,7 @@ from sbf_dask.alphabet import INVALID
 from sbf_dask.backends.base import TILE, RunFormat
 from sbf_dask.backends.cpu.intrinsics import atomic_or, multiply_high, popcount
 from sbf_dask.compiling import compiled
-from sbf_dask.config import SPARSE_BITS, Config
+from sbf_dask.config import Config, shard_qualities
 
 # Numba turns a mix of signed and unsigned 64-bit integers into a float, hence the many casts.
 u64: Any = np.uint64
@@ -34,6 +34,7 @@ class Scheme(NamedTuple):
     symbol_count: int
     longest_run: int
     letter_codes: np.ndarray
+    qualities: np.ndarray  # of a shard, by its bits set
     kmers_with_smer: np.ndarray  # for each s-mer of a run, a bit for each k-mer that holds it
 
     @classmethod
@@ -47,6 +48,7 @@ class Scheme(NamedTuple):
             *(len(alphabet.letters), alphabet.symbol_count),
             longest,
             alphabet.letter_codes,
+            np.array(list(shard_qualities(config)), np.uint64),
             np.array([(2**smers - 1 << j >> smers - 1) % 2**32 for j in tested], np.uint64),
         )
 
@@ -56,7 +58,8 @@ class Tile(NamedTuple):
 
     forward: np.ndarray  # the next 64 bits of symbols, the earliest lowest
     reverse: np.ndarray  # the reverse complement of those 32 bases
-    valid: np.ndarray
+    invalid: np.ndarray  # of symbols
+    valid: np.ndarray  # of windows
     last: np.ndarray  # of its super-k-mer
     keys: np.ndarray
     digests: np.ndarray  # a `ROW` for each round
@@ -68,11 +71,9 @@ class Tile(NamedTuple):
 
 @compiled()
 def new_tile() -> Tile:
-    wide, at = np.zeros((4, SPAN), np.uint64), np.zeros((3, SPAN), np.int64)
-    flags, digests = np.zeros((2, SPAN), np.uint8), np.zeros(4 * ROW, np.uint64)
-    return Tile(
-        wide[0], wide[1], flags[0], flags[1], wide[2], digests, at[0], at[1], at[2], wide[3]
-    )
+    u, i = np.zeros((4, SPAN), np.uint64), np.zeros((3, SPAN), np.int64)
+    flags, digests = np.zeros((3, SPAN), np.uint8), np.zeros(4 * ROW, np.uint64)
+    return Tile(u[0], u[1], flags[0], flags[1], flags[2], u[2], digests, i[0], i[1], i[2], u[3])
 
 
 @njit(inline="always")
@@ -125,6 +126,8 @@ def load(
         for i in range(present):
             codes[i] = symbol_at(scheme, letters, packed, first + i)
     codes[present:] = -1
+    for i in range(TILE):
+        tile.invalid[i] = codes[i] < 0
     ahead, behind, streak, bits, k = u64(0), u64(0), 0, u64(scheme.symbol_bits), scheme.k
     for step in range(SPAN):
         at = u64(SPAN - 1 - step)
@@ -244,11 +247,6 @@ def add_run(
 def bits_set(words: np.ndarray, at: int) -> int:
     low = popcount(words[at]) + popcount(words[at + 1])
     return low + popcount(words[at + 2]) + popcount(words[at + 3])
-
-
-@njit(inline="always")
-def is_sparse(words: np.ndarray, at: int) -> bool:
-    return bits_set(words, at) <= SPARSE_BITS
 
 
 @njit(inline="always")

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from sbf_dask.backends.base import COUNTS
-from sbf_dask.backends.sums import FRACTION_STEPS, Summed, Totals
+from sbf_dask.backends.sums import FRACTION_STEPS, LENGTH_BINS, Summed, Totals
 from sbf_dask.compiling import compiled
 from sbf_dask.reads.codecs import BGZF_TEXT_BYTES, compress
 from sbf_dask.reads.parser import frozen, gather
@@ -15,6 +15,7 @@ from sbf_dask.threads import parallel_map
 Ids = tuple[np.ndarray, np.ndarray]
 
 _LENGTH, _KMERS, _HITS = map(COUNTS.index, ("length", "kmers", "hits"))
+_EVIDENCE, _REPEAT_ONLY = map(COUNTS.index, ("evidence", "repeat_only"))
 _SLASH, _DOT, _ZERO, _ONE, _THREE, _NINE, _A, _R, _Z = b"/.0139arz"
 _LOWER = 32
 _ARE_MARKS = np.zeros((256, 256), np.bool_)
@@ -76,14 +77,16 @@ def _is_in_word(name: np.ndarray, at: int) -> bool:
     return 0 <= at < len(name) and (_ZERO <= name[at] <= _NINE or _A <= name[at] | _LOWER <= _Z)
 
 
-def sum_records(counts: np.ndarray, alone: np.ndarray, paired: bool) -> Summed:
+def sum_records(
+    counts: np.ndarray, alone: np.ndarray, preferred: np.ndarray, paired: bool
+) -> Summed:
     summed = Summed(
         np.empty_like(counts[0]),
         np.empty_like(alone),
         np.empty_like(alone[0]),
         Totals.within(np.zeros(Totals.size(len(counts)), np.int64)),
     )
-    _sum_records(counts, alone, int(paired), *summed[:3], *summed.totals)
+    _sum_records(counts, alone, preferred, int(paired), *summed[:3], *summed.totals)
     return summed
 
 
@@ -91,20 +94,25 @@ def sum_records(counts: np.ndarray, alone: np.ndarray, paired: bool) -> Summed:
 def _sum_records(
     counts: np.ndarray,
     alone: np.ndarray,
+    preferred: np.ndarray,
     mate: int,
     best: np.ndarray,
     called: np.ndarray,
     matched: np.ndarray,
     by_call: np.ndarray,
     histograms: np.ndarray,
+    unjudged: np.ndarray,
     by_filter: np.ndarray,
 ) -> None:
     for record in range(len(matched)):
-        callers = chosen = highest = 0
+        callers = chosen = highest = evidence = repeat_only = most_kmers = 0
         for each in range(len(counts)):
             called[each, record] = alone[each, record] | alone[each, record ^ mate]
             callers += called[each, record]
-            rank = alone[each, record] * (1 << 32) + counts[each, _HITS, record]
+            evidence = max(evidence, counts[each, _EVIDENCE, record])
+            repeat_only = max(repeat_only, counts[each, _REPEAT_ONLY, record])
+            most_kmers = max(most_kmers, counts[each, _KMERS, record])
+            rank = preferred[each, record] * (1 << 32) + counts[each, _HITS, record]
             if rank > highest:
                 highest, chosen = rank, each
         for each in range(len(counts)):
@@ -114,11 +122,15 @@ def _sum_records(
             by_filter[each, 3] += called[each, record] & (callers == 1)
         for row in range(len(best)):
             best[row, record] = counts[chosen, row, record]
+        best[_EVIDENCE, record], best[_REPEAT_ONLY, record] = evidence, repeat_only
         matched[record] = is_matched = min(callers, 1)
         kmers, hits = best[_KMERS, record], best[_HITS, record]
         by_call[is_matched, 0] += best[_LENGTH, record]
         by_call[is_matched, 1] += kmers
         by_call[is_matched, 2] += hits
+        by_call[is_matched, 3] += repeat_only
+        if not most_kmers:
+            unjudged[min(best[_LENGTH, record], LENGTH_BINS - 1)] += 1
         histograms[is_matched, (hits * FRACTION_STEPS + kmers - 1) // kmers if hits else 0] += 1
 
 

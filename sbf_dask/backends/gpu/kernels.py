@@ -10,14 +10,18 @@ from sbf_dask.backends.base import (
     COUNTS,
     SKETCH_INDEX_BITS,
     TILE,
+    UNCUT,
     Array,
+    Cut,
     Routes,
     Rule,
     ShardRange,
     Symbols,
-    narrowest_dtype,
+    plane_count,
     plane_words,
+    tally_dtype,
 )
+from sbf_dask.backends.evidence import reference_worth
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download
 from sbf_dask.config import Config
@@ -27,6 +31,7 @@ from sbf_dask.reads.chunk import Records
 DEFAULT_THREADS = 64
 _COUNTERS = 4096
 _CURSOR_STRIPES = 256
+_PIECE = 512  # positions of a long record that one thread tallies, as in kernels/tally.cu
 
 
 def _text(symbols: Symbols) -> tuple[Array, int, bool]:
@@ -45,7 +50,7 @@ class GpuKernels:
         self._filter = Program("filter.cu", **defines)
         self._exchange = Program("exchange.cu", **defines)
         self._windows = Program("windows.cu", **defines)
-        self._tally = Program("tally.cu")
+        self._tally = Program("tally.cu", **defines)
         self._shared_bytes = self._find_shared_bytes()
 
     def _find_shared_bytes(self) -> int:
@@ -76,22 +81,25 @@ class GpuKernels:
         self._on_tiles(self._filter, "contains", symbols, *_range(shards), flags)
 
     def probe(self, shards: ShardRange, symbols: Symbols) -> Array:
-        planes = cupy.empty((4, plane_words(symbols.count)), np.uint32)
+        planes = cupy.empty((plane_count(self._config), plane_words(symbols.count)), np.uint32)
         self._on_tiles(self._filter, "probe", symbols, *_range(shards), planes, planes.shape[1])
         return planes
 
-    def tally(self, planes: Array, records: Records, lead: int = 0, trail: int = 0) -> Array:
-        table = cupy.empty((len(COUNTS), len(records)), narrowest_dtype(records.longest))
+    def tally(self, planes: Array, records: Records, shards: int, cut: Cut = UNCUT) -> Array:
+        table = cupy.empty((len(COUNTS), len(records)), tally_dtype(self._config, records.longest))
         if not len(records):
             return table
-        words = planes.shape[1]
-        measures, counts = cupy.empty((2, (len(COUNTS) - 1) * words), np.uint32)
-        self._tally.launch_each("measure", words, planes, words, self._config.k, measures, counts)
-        self._tally.launch_each(
-            *("tally", len(records), measures, cupy.cumsum(counts, dtype=np.uint32), words),
-            *(records.starts, records.lengths, len(records), lead, trail),
-            *(self._config.alphabet.symbol_width, table, table.itemsize),
+        words, totals = planes.shape[1], None
+        novel = cupy.empty(words + 1, np.uint32)
+        self._tally.launch_each("find_novel", words, planes, words, novel)
+        chunk = (
+            *(planes, words, novel, records.starts, records.lengths, len(records)),
+            *(cut.lead, cut.trail, reference_worth(self._config, shards), cut.parts),
         )
+        if records.longest // self._config.alphabet.symbol_width >= _PIECE:
+            totals = cupy.zeros((32 * words // _PIECE, len(COUNTS)), np.uint64)
+            self._tally.launch_each("tally_pieces", len(totals), *chunk, totals)
+        self._tally.launch_each("tally", len(records), *chunk, totals, table, table.itemsize)
         return table
 
     def call(self, counts: Array, call: Rule) -> Array:
@@ -135,10 +143,10 @@ class GpuKernels:
             "apply_replies", count, replies, positions, count, planes, planes.shape[1]
         )
 
-    def sketch(self, symbols: Symbols) -> Array:
+    def sketch(self, symbols: Symbols, skipped: Array | None = None) -> Array:
         registers = cupy.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
-        threads = plane_words(symbols.count)
-        self._windows.launch_each("sketch", threads, *_text(symbols), registers, SKETCH_INDEX_BITS)
+        arguments = (*_text(symbols), skipped, registers, SKETCH_INDEX_BITS)
+        self._windows.launch_each("sketch", plane_words(symbols.count), *arguments)
         return registers
 
     def mask(self, symbols: Symbols, excluded: Array, low_complexity: bool) -> Array:

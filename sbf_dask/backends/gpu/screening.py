@@ -24,12 +24,12 @@ def check_mates(first: tuple[Array, Array], second: tuple[Array, Array], step: i
     return pair if pair < pairs else None
 
 
-def sum_records(counts: Array, alone: Array, paired: bool) -> Summed:
+def sum_records(counts: Array, alone: Array, preferred: Array, paired: bool) -> Summed:
     filters, rows, records = counts.shape
     best, called = cupy.empty((rows, records), counts.dtype), cupy.empty(alone.shape, np.uint8)
     matched, totals = cupy.empty(records, np.uint8), cupy.zeros(Totals.size(filters), np.uint64)
     _program().launch_each(
-        *("sum_records", records, counts, counts.itemsize, rows, alone, filters, records, paired),
-        *(best, called, matched, totals),
+        *("sum_records", records, counts, counts.itemsize, rows, alone, preferred),
+        *(filters, records, paired, best, called, matched, totals),
     )
     return Summed(best, called, matched, Totals.within(download(totals).view(np.int64)))

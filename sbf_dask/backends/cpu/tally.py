@@ -1,0 +1,271 @@
+"""From the probe's bit planes to counts and evidence: kernels/tally.cu and kernels/evidence.cuh.
+
+Planes are read here in words of 64 positions, and a position is unsigned.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbf_dask.backends.base import COUNTS, GRADE, HIT, LAST, SPARSE, SYMBOL, VALID
+from sbf_dask.backends.cpu.intrinsics import (
+    atomic_add,
+    inlined,
+    leading_zeros,
+    popcount,
+    trailing_zeros,
+)
+from sbf_dask.backends.cpu.scheme import ONE, u64
+from sbf_dask.backends.evidence import (
+    COMMON_BASE_WORTH,
+    CROWDED_SHARD_WORTH,
+    DEFAULT_MIN_EVIDENCE,
+    HEAD_WINDOWS,
+    LONGEST_PERIOD,
+    MOST_BINNED_BITS,
+    PART_ITEMS,
+    RARE_BASE_WORTH,
+    REPEATS,
+    SHORT_PERIOD,
+    SURE_BITS,
+    reference_worth,
+)
+from sbf_dask.compiling import compiled
+from sbf_dask.config import Config, symbol_worth
+
+_LENGTH, _KMERS, _HITS, _COVERED, _HIT_SHARDS, _SPARSE_HITS, _EVIDENCE, _REPEAT_ONLY = range(
+    len(COUNTS)
+)
+_ALL, _HALF, _SIX, _LOW = ~u64(0), u64(32), u64(6), u64(63)
+
+
+class Scales(NamedTuple):
+    k: int
+    smers: int
+    symbol_bits: int
+    symbol_width: int
+    symbol_worth: int
+    bases: int  # in a symbol; 0 unless they are nucleotides
+    reference_worth: int
+
+    @classmethod
+    def of(cls, config: Config, shards: int) -> "Scales":
+        alphabet = config.alphabet
+        return cls(
+            *(config.k, config.k - config.s + 1, alphabet.symbol_bits, alphabet.symbol_width),
+            *(symbol_worth(alphabet), alphabet.symbol_width * alphabet.is_nucleotide),
+            reference_worth(config, shards),
+        )
+
+
+@inlined
+def _first_bits(count: Any) -> Any:
+    return (ONE << u64(count)) - ONE if count < 64 else _ALL
+
+
+@inlined
+def _bits_at(planes: np.ndarray, plane: int, position: int) -> Any:
+    """The 64 bits from `position` on. Those past the plane's end are junk."""
+    word, shift = u64(position) >> _SIX, u64(position) & _LOW
+    above = planes[u64(plane), min(word + ONE, u64(planes.shape[1] - 1))]
+    return planes[u64(plane), word] >> shift | above << ONE << (_LOW - shift)
+
+
+@inlined
+def _bits_before(planes: np.ndarray, plane: int, position: int, absent: Any) -> Any:
+    """The 64 bits that end before `position`. Those before the plane's start are `absent`."""
+    if position >= 64:
+        return _bits_at(planes, plane, position - 64)
+    return planes[plane, 0] << ONE << u64(63 - position) | absent >> u64(position)
+
+
+@inlined
+def _novel_half(planes: np.ndarray, stop: int, bits: int) -> Any:
+    """Of the 32 symbols before `stop`, those that do not continue a tandem repeat."""
+    invalid = _bits_before(planes, SYMBOL + bits, stop, _ALL)
+    low = _bits_before(planes, SYMBOL, stop, u64(0))
+    high = _bits_before(planes, SYMBOL + bits - 1, stop, u64(0))
+    broken, novel = invalid, _ALL
+    for period in range(1, LONGEST_PERIOD + 1):
+        shift = u64(period)
+        broken |= invalid << shift
+        differs = broken | (low ^ low << shift) | (high ^ high << shift)
+        for bit in range(1, bits - 1):
+            middle = _bits_before(planes, SYMBOL + bit, stop, u64(0))
+            differs |= middle ^ middle << shift
+        span, needed = 1, ((8 if period <= SHORT_PERIOD else 12) + bits - 1) // bits
+        while span < needed:
+            differs |= differs << u64(min(span, needed - span))
+            span *= 2
+        novel &= differs
+    return novel >> _HALF
+
+
+@compiled(nogil=True)
+def find_novel(first: int, end: int, planes: np.ndarray, bits: int, novel: np.ndarray) -> None:
+    """Fill those words of the one plane `novel` that may hold a symbol of a hit."""
+    for word in range(first, end):
+        found = u64(0)
+        if planes[HIT, word] | planes[HIT, max(word - 1, 0)]:
+            for half in range(2):
+                stop = 64 * word + 32 * half + 32
+                if bits == 2:  # with a constant, the loops of the usual case unroll
+                    part = _novel_half(planes, stop, 2)
+                else:
+                    part = _novel_half(planes, stop, bits)
+                found |= part << u64(32 * half)
+        novel[0, word] = found
+
+
+@inlined
+def _next_hit(planes: np.ndarray, flip: Any, at: int, limit: int) -> int:
+    """The first hit from `at`, or with all bits of `flip` set the first miss; or `limit`."""
+    while at < limit:
+        bits = (planes[HIT, u64(at) >> _SIX] ^ flip) >> (u64(at) & _LOW)
+        if bits:
+            return min(at + trailing_zeros(bits), limit)
+        at = (at | 63) + 1
+    return limit
+
+
+@inlined
+def _count(planes: np.ndarray, plane: int, start: int, stop: int) -> int:
+    total = 0
+    for at in range(start, stop, 64):
+        total += popcount(_bits_at(planes, plane, at) & _first_bits(stop - at))
+    return total
+
+
+@inlined
+def _count_openings(planes: np.ndarray, start: int, stop: int) -> int:
+    """Windows of a stretch, past its first, that start a super-k-mer."""
+    return _count(planes, LAST, start - 1, stop - 1)
+
+
+@inlined
+def _weigh_head(
+    scales: Scales, planes: np.ndarray, novel: np.ndarray, start: int, stop: int
+) -> tuple[int, bool]:
+    """A stretch's bits, before the read's length is allowed for; and whether it is a repeat."""
+    grades = opening_grades = crowded_shards = unsure_symbols = symbols = strong = 0
+    opens, end = ONE, stop + scales.k - 1
+    for at in range(start, stop, 64):
+        own, last = _first_bits(stop - at), _bits_at(planes, LAST, at)
+        opening, opens, crowded = (last << ONE | opens) & own, last >> _LOW, own
+        for bit in range(4):
+            graded = _bits_at(planes, GRADE + bit, at) & own
+            grades += popcount(graded) << bit
+            opening_grades += popcount(graded & opening) << bit
+            if bit >= 2:
+                crowded &= ~graded
+        crowded_shards += popcount(crowded & opening)
+        unsure_symbols += popcount(crowded & _bits_at(novel, 0, at + scales.k - 1))
+    for at in range(start, end, 64):
+        counted = _bits_at(novel, 0, at) & _first_bits(end - at)
+        symbols += popcount(counted)
+        for base in range(scales.bases):
+            strong += popcount(counted & _bits_at(planes, SYMBOL + 2 * base, at))
+    worth = scales.symbol_worth * symbols
+    if scales.bases:
+        bases = symbols * scales.bases
+        rare = min(strong, bases - strong)
+        worth = min(worth, COMMON_BASE_WORTH * (bases - rare) + RARE_BASE_WORTH * rare)
+    by_filter = 8 * (grades + (scales.smers - 1) * opening_grades) // scales.smers
+    by_filter += CROWDED_SHARD_WORTH * crowded_shards
+    by_sequence = worth - unsure_symbols * (scales.symbol_worth // 2) - scales.reference_worth
+    is_repeat = 3 * worth < 2 * scales.symbol_worth * (end - start)
+    return max(min(by_filter, by_sequence), 0) // 4, is_repeat
+
+
+@inlined
+def _weigh_tail(
+    scales: Scales, planes: np.ndarray, novel: np.ndarray, start: int, stop: int
+) -> int:
+    symbols = 0
+    for at in range(start, stop, 64):
+        sure = _bits_at(planes, GRADE + 2, at) | _bits_at(planes, GRADE + 3, at)
+        symbols += popcount(sure & _bits_at(novel, 0, at + scales.k - 1) & _first_bits(stop - at))
+    return symbols * (scales.symbol_worth // 4)
+
+
+@compiled(nogil=True)
+def sum_pieces(
+    first: int,
+    end: int,
+    scales: Scales,
+    planes: np.ndarray,
+    novel: np.ndarray,
+    pieces: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    parts: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """`pieces` has rows of records, starts and stops. `sums` counts repeats under `repeat_only`."""
+    k = scales.k
+    for piece in range(first, end):
+        record, own, limit = pieces[0, piece], pieces[1, piece], pieces[2, piece]
+        chance_bits = 63 - leading_zeros(u64(lengths[record] // scales.symbol_width | 1))
+        is_part = len(parts) > 0 and not 0 < record < len(lengths) - 1
+        part = PART_ITEMS * (record > 0)
+        hits = covered = hit_shards = sparse_hits = evidence = sure_bits = repeats = 0
+        stop = max(starts[record], own - HEAD_WINDOWS - 1)
+        covered_to, before = own, -64
+        while True:
+            start = _next_hit(planes, u64(0), stop, limit)
+            if start == limit:
+                break
+            stop = _next_hit(planes, _ALL, start, limit)
+            reach = min(stop + k - 1, limit)
+            covered += max(reach - max(start, covered_to), 0)
+            covered_to = max(reach, own)
+            if stop > own:
+                hits += stop - max(start, own)
+                sparse_hits += _count(planes, SPARSE, max(start, own), stop)
+                hit_shards += _count_openings(planes, max(start + 1, own), stop)
+                if k == 1:  # no hit is near enough to another to share its shard
+                    hit_shards = hits
+                elif start >= own:
+                    is_near = start - before <= min(k - 1, 32)
+                    hit_shards += not is_near or _count(planes, LAST, before, start) > 0
+            before, head_stop = stop - 1, min(stop, start + HEAD_WINDOWS)
+            if own <= head_stop < limit:
+                bits, is_repeat = _weigh_head(scales, planes, novel, start, head_stop)
+                binned = min(bits, MOST_BINNED_BITS)
+                if is_part and binned:
+                    atomic_add(parts, part + binned, ONE)
+                sure_bits += bits - binned
+                evidence += max(binned - chance_bits, 0)
+                repeats += is_repeat
+            sure_bits += _weigh_tail(scales, planes, novel, max(head_stop, own), stop)
+        if is_part:
+            atomic_add(parts, part + SURE_BITS, u64(sure_bits))
+            atomic_add(parts, part + REPEATS, u64(repeats))
+        sums[_KMERS, piece], sums[_HITS, piece] = _count(planes, VALID, own, limit), hits
+        sums[_COVERED, piece] = covered * scales.symbol_width
+        sums[_HIT_SHARDS, piece], sums[_SPARSE_HITS, piece] = hit_shards, sparse_hits
+        sums[_EVIDENCE, piece], sums[_REPEAT_ONLY, piece] = evidence + sure_bits, repeats
+
+
+@compiled(nogil=True)
+def join_pieces(
+    scales: Scales, sums: np.ndarray, records: np.ndarray, lengths: np.ndarray, table: np.ndarray
+) -> None:
+    """Add up each record's pieces, and finish as `evidence.joined` does."""
+    total = np.zeros(len(COUNTS), np.int64)
+    for piece in range(len(records)):
+        record = records[piece]
+        for row in range(_KMERS, len(COUNTS)):
+            total[row] += sums[row, piece]
+        if piece + 1 < len(records) and records[piece + 1] == record:
+            continue
+        total[_LENGTH] = lengths[record]
+        evidence = total[_EVIDENCE]
+        if evidence:
+            evidence = min(evidence, lengths[record] // scales.symbol_width * scales.symbol_bits)
+        if total[_HITS] and 10 * total[_HITS] >= 9 * total[_KMERS]:
+            evidence = max(evidence, DEFAULT_MIN_EVIDENCE)
+        total[_EVIDENCE] = evidence
+        total[_REPEAT_ONLY] = total[_REPEAT_ONLY] > 0 and evidence < DEFAULT_MIN_EVIDENCE
+        for row in range(len(COUNTS)):
+            table[row, record], total[row] = total[row], 0

@@ -1,0 +1,41 @@
+"""Records with no k-mer. They pass as unmatched, so users are told when there are many."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from sbf_dask.backends.sums import LENGTH_BINS
+from sbf_dask.config import Config
+
+_SHORTEST_USEFUL_BITS = 30  # a shorter k-mer is in most genomes by chance
+
+logger = logging.getLogger(__name__)
+
+
+def length_histogram(lengths: np.ndarray, kmers: np.ndarray) -> np.ndarray:
+    unjudged = lengths[kmers == 0].astype(np.int64)
+    return np.bincount(np.minimum(unjudged, LENGTH_BINS - 1), minlength=LENGTH_BINS)
+
+
+def warn_if_many(name: str, histogram: Sequence[int], records: int, config: Config) -> None:
+    """Above 1% of `records`. The k that it names would serve nine in ten of those it can."""
+    unjudged, alphabet = sum(histogram), config.alphabet
+    if 100 * unjudged <= records:
+        return
+    width = alphabet.symbol_width
+    shortest = -(-_SHORTEST_USEFUL_BITS // alphabet.symbol_bits) * width
+    servable = np.cumsum([0, *histogram[shortest : min(config.k * width, LENGTH_BINS - 1)]])[1:]
+    if len(servable) and 2 * servable[-1] >= unjudged:
+        k = (shortest + int(np.argmax(10 * servable > servable[-1]))) // width
+        advice = f"most are too short, and a filter built with -k {k} would judge them"
+    elif 2 * sum(histogram[:shortest]) >= unjudged and config.k * width >= shortest:
+        advice = f"most have under {shortest} letters, which is too few for any useful k"
+    else:
+        advice = f"none has {config.k * width} letters in a row from the {alphabet.name} alphabet"
+    logger.warning(
+        f"%s: {unjudged:,} of {records:,} records have no k-mer, so they were not judged and "
+        "cannot match; %s",
+        name,
+        advice,
+    )
