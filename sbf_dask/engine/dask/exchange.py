@@ -2,23 +2,31 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sbf_dask.backends.base import Array, RunFormat, Symbols
 from sbf_dask.backends.interface import Backend
 from sbf_dask.config import Config
-from sbf_dask.engine.dask.layout import ShardLayout
+from sbf_dask.engine.dask.layout import ShardLayout, common_backend
 from sbf_dask.engine.dask.peers import Mailbox, Peers
 from sbf_dask.table import Table
+
+if TYPE_CHECKING:
+    from sbf_dask.backends.gpu.overlap import Overlapper, Shrunk
+
+# In one message, so that one is sent while the next is made and the one before is probed. Dask
+# also takes twice as long over a byte of a message that is much larger than this makes it.
+MESSAGE_RUNS = 1 << 22
 
 
 class SentRuns(NamedTuple):
     is_insert: bool
-    runs: np.ndarray
+    runs: "np.ndarray | Shrunk"  # and the replies come in the same form
 
 
 class MappedRuns(NamedTuple):
@@ -45,6 +53,7 @@ class RoutedTable(Table):
         self.owned = layout.owned(peers.index)
         self.traffic: Counter[str] = Counter()  # bytes served, "through Dask" and "on device"
         self._peers = peers
+        self._shrinks = common_backend(layout.workers) == "gpu"
         self._bounds = np.array(layout.bounds)
         self._format = RunFormat.of(config)
         self._lock = threading.Lock()
@@ -68,10 +77,14 @@ class RoutedTable(Table):
             mailboxes.append(stack.enter_context(peers.mailbox(size)))
             return self._views(mailboxes[0].buffer, count)[0]
 
-        def send(owner: int, part: slice, is_mapped: bool) -> Callable[[], Any]:
-            if is_mapped:
-                return peers.ask(owner, MappedRuns(is_insert, handle, part, len(runs)))
-            return peers.ask(owner, SentRuns(is_insert, backend.download(runs[part])))
+        def send(owner: int, part: slice) -> Iterator[tuple[int, slice, Callable[[], Any]]]:
+            for start in range(part.start, part.stop, MESSAGE_RUNS):
+                rows = slice(start, min(start + MESSAGE_RUNS, part.stop))
+                if self._shrinks:
+                    sent: Any = self._overlapper.shrink_runs(runs[rows], positions[rows])
+                else:
+                    sent = backend.download(runs[rows])
+                yield owner, rows, peers.ask(owner, SentRuns(is_insert, sent))
 
         with ExitStack() as stack:
             runs, positions, offsets = self.kernels.route(
@@ -80,18 +93,23 @@ class RoutedTable(Table):
             buffer, handle = mailboxes[0]
             replies = self._views(buffer, len(runs))[1]
             backend.finish_slot()
-            parts = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
-            calls = [
-                (owner, part, send(owner, part, handle is not None and peers.is_linked(owner)))
-                for owner, part in enumerate(parts)
-                if part.start < part.stop
-            ]
+            calls: list[tuple[int, slice, Callable[[], Any]]] = []
+            owners = range(len(offsets) - 1)
+            for owner in (*owners[peers.index :], *owners[: peers.index]):  # not all to 0 first
+                part = slice(*offsets[owner : owner + 2].tolist())
+                if part.start < part.stop and handle is not None and peers.is_linked(owner):
+                    request = MappedRuns(is_insert, handle, part, len(runs))
+                    calls.append((owner, part, peers.ask(owner, request)))
+                else:
+                    calls += send(owner, part)
             result = locally()  # while the owners work
             for owner, part, wait in calls:
                 if (answer := wait()) is False:
-                    answer = send(owner, part, is_mapped=False)()
-                if answer is not True:
+                    calls += send(owner, part)  # which this loop comes to in turn
+                elif isinstance(answer, np.ndarray):
                     replies[part] = backend.upload(answer)
+                elif answer is not True:
+                    self._overlapper.restore_replies(answer, replies[part])
             if not is_insert:
                 self.kernels.apply_replies(result, positions, replies)
         return result
@@ -101,21 +119,39 @@ class RoutedTable(Table):
         runs = buffer[: 4 * words * count].view(np.uint32).reshape(count, words)
         return runs, buffer[4 * words * count :][: reply.itemsize * count].view(reply)
 
-    def serve(self, request: SentRuns | MappedRuns) -> np.ndarray | bool:
+    @cached_property
+    def _overlapper(self) -> "Overlapper":
+        from sbf_dask.backends.gpu.overlap import Overlapper
+
+        return Overlapper(self.config)
+
+    def serve(self, request: SentRuns | MappedRuns) -> "np.ndarray | Shrunk | bool":
         """The replies, if they must travel. False if the mailbox cannot be mapped."""
-        with self.backend.slot():
-            if isinstance(request, SentRuns):
-                way, runs = "through Dask", self.backend.upload(request.runs)
-                replies = self.backend.xp.empty(len(runs), self._format.reply_dtype)
-            elif (buffer := self._peers.mapped(request.handle)) is not None:
-                way = "on device"
+        backend = self.backend
+        with backend.slot("serve"):
+            if isinstance(request, MappedRuns):
+                if (buffer := self._peers.mapped(request.handle)) is None:
+                    return False
                 runs, replies = (view[request.part] for view in self._views(buffer, request.total))
-            else:
-                return False
-            if self.kernels.serve(self.shards, runs, None if request.is_insert else replies):
-                raise RuntimeError("k-mers reached a worker that does not own their shards")
-            with self._lock:
-                self.traffic[way] += runs.nbytes + replies.nbytes * (not request.is_insert)
-            if request.is_insert or isinstance(request, MappedRuns):
+                self._answer(runs, None if request.is_insert else replies)
+                self._count("on device", runs.nbytes + replies.nbytes * (not request.is_insert))
                 return True
-            return self.backend.download(replies)
+            restore: Any = self._overlapper.restore_runs if self._shrinks else backend.upload
+            runs = restore(request.runs)
+            self._count("through Dask", request.runs.nbytes)
+            if request.is_insert:
+                self._answer(runs, None)
+                return True
+            self._answer(runs, replies := backend.xp.empty(len(runs), self._format.reply_dtype))
+            shrink = self._overlapper.shrink_replies if self._shrinks else backend.download
+            answer: np.ndarray | Shrunk = shrink(replies)
+            self._count("through Dask", answer.nbytes)
+            return answer
+
+    def _answer(self, runs: Array, replies: Array | None) -> None:
+        if self.kernels.serve(self.shards, runs, replies):
+            raise RuntimeError("k-mers reached a worker that does not own their shards")
+
+    def _count(self, way: str, size_bytes: int) -> None:
+        with self._lock:
+            self.traffic[way] += size_bytes
