@@ -17,7 +17,7 @@ from benchmarks.suffix_order import is_suffix_array
 from benchmarks.suite import SBF_DASK, command_seconds, require, seconds, table
 from benchmarks.workloads import random_symbols
 from sbf_dask import SuffixSorter
-from sbf_dask.exact.device import select_device
+from sbf_dask.backends import select_backend
 from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.threads import core_count, parallel_map
 
@@ -126,7 +126,7 @@ def against_pydivsufsort(name, text, backend):
 
 def within_budget(name, text, budget, backend):
     """Blocks go to an array that is resident already, so that a rise in memory is the sorter's."""
-    device = select_device(backend)
+    device = select_backend(backend)
     suffixes = np.empty(len(text), np.uint32)
     copy_in_parallel(suffixes, np.broadcast_to(np.uint32(0), len(text)))
     rows = blocks = 0
@@ -146,7 +146,7 @@ def within_budget(name, text, budget, backend):
 
 
 def generated_genome(length, backend):
-    device = select_device(backend)
+    device = select_backend(backend)
     with device.working():
         return device.download(genome_like(length, device.xp))
 

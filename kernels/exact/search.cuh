@@ -1,4 +1,4 @@
-// Finding the suffix-array rows that begin with a pattern. sbf_dask/exact/dna.py gives the codes.
+// Finding the suffix-array rows that begin with a pattern. sbf_dask/backends/dna.py gives the codes.
 #pragma once
 
 #include "text.cuh"

@@ -15,24 +15,24 @@ from typing import Any
 
 import numpy as np
 
-from sbf_dask.backends import select_backend
+from sbf_dask.backends import dna, select_backend
+from sbf_dask.backends.interface import Backend
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
 from sbf_dask.engine.run import Context, Done, Extent
 from sbf_dask.errors import InputError, reading, writing
-from sbf_dask.exact import dna
 from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
 from sbf_dask.exact.budget import MIN_BLOCK, SortPlan, plan_sort, sort_budget
-from sbf_dask.exact.device import Device, device_for
 from sbf_dask.exact.index_file import INDEX, Shape
 from sbf_dask.exact.order import SuffixOrder, rank_sample
-from sbf_dask.exact.reference import Layout, encode_reference
+from sbf_dask.exact.reference import ReferenceLayout, encode_reference
 from sbf_dask.exact.tasks import Tasks, run_tasks
 from sbf_dask.exact.text import PackedText, position_dtype
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.reads.sniffing import looks_like_protein
+from sbf_dask.reads.text import MemoryText
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
 from sbf_dask.storage.container import Draft
@@ -40,6 +40,8 @@ from sbf_dask.storage.parts import BLOCK_BYTES, PartWriter, Payload
 
 # Keys hold a suffix's first 63 bits. Those of separators, which no query can start with, are less.
 FIRST_BASE = Bound(dna.FIRST_BASE << (63 - dna.SYMBOL_BITS))
+
+_LEAST_GPU_READING_BYTES = 1 << 30
 
 # A task has the whole of its worker's budget, so tasks take turns. They also share one thread,
 # because the C allocator keeps what each thread frees for that thread alone.
@@ -75,8 +77,9 @@ def build_index(
         # The scratch file holds the text until the header's size is known, and then the ranks.
         spare = scratch.path(path)
         with writing(path), open(spare, "wb") as file:
-            chunk_bytes = min(engine.staging.chunk_bytes("cpu"), _chunk_limit(budget))
-            layout = encode_reference(_parsed(inputs, chunk_bytes, progress), file.write)
+            reader = _reader(engine, budget)
+            layout = encode_reference(_parsed(reader, inputs, progress), file.write)
+        del reader  # and its memory
         if not layout.bases:
             names = ", ".join(source.name for source in inputs)
             raise InputError(f"{names}: found no A, C, G or T to index")
@@ -104,30 +107,34 @@ def build_index(
     return Built(shape.records, shape.bases, len(blocks), plan.cover.period)
 
 
-def _chunk_limit(budget: int) -> int:
-    """Several chunks are in flight, each with its letters and its tables."""
-    return max(budget // 128, 1 << 14)
+def _reader(engine: Engine, budget: int) -> Engine:
+    """The text is one stream of bits, so this process reads it all: on its GPU, if it has one."""
+    # Several chunks are in flight, each with its letters and its tables.
+    chunk_bytes = min(engine.staging.chunk_bytes("cpu"), max(budget // 128, 1 << 14))
+    is_here = isinstance(engine, LocalEngine) and budget >= _LEAST_GPU_READING_BYTES
+    return LocalEngine(
+        select_backend(engine.backend_name if is_here else "cpu"), Staging(chunk_bytes)
+    )
 
 
 def _parse(context: Context, chunk: Chunk) -> Done:
     if looks_like_protein(chunk):
         raise InputError(f"{chunk.file}: this looks like protein, and only DNA can be indexed")
     records = context.backend.parse(chunk, 1, with_ids=True)
-    return Done((chunk, records), Extent.of(chunk, records))
+    spent = replace(chunk, text=MemoryText(np.empty(0, np.uint8)))  # it may be on the device
+    return Done((spent, records.moved(context.backend.download)), Extent.of(chunk, records))
 
 
 def _parsed(
-    inputs: Sequence[FastxInput], chunk_bytes: int, progress: Progress | None
+    reader: Engine, inputs: Sequence[FastxInput], progress: Progress | None
 ) -> Generator[tuple[Chunk, Records], None, None]:
-    """Every chunk in order. The text is one stream of bits, so this process reads it all."""
-    reader = LocalEngine(select_backend("cpu"), Staging(chunk_bytes))
     for source in inputs:
         with closing(results(reader.map(_parse, [source], reader.cutting(k=1), progress))) as done:
             yield from (each.value for _, each in done)
 
 
-def _write_reference(draft: Draft, shape: Shape, layout: Layout, text_path: str) -> None:
-    for name in (field.name for field in fields(Layout)):
+def _write_reference(draft: Draft, shape: Shape, layout: ReferenceLayout, text_path: str) -> None:
+    for name in (field.name for field in fields(ReferenceLayout)):
         draft.write(getattr(layout, name).view(np.uint8), shape.sections[name].offset)
     for before, after in pairwise(shape.sections.values()):
         draft.write(np.zeros(after.offset - before.end, np.uint8), before.end)
@@ -149,7 +156,7 @@ class _Work:
 
     def rank_and_cut(self, context: Context, whole: Block) -> Done:
         """Store the sample's ranks, and cut the suffix array into blocks."""
-        device = device_for(context.backend)
+        device = context.backend
         with device.working(self.plan.memory):
             text = self._text(device)
             ranks = device.download(rank_sample(device, text, self.plan.cover))
@@ -164,13 +171,13 @@ class _Work:
     def sort(self, context: Context, task: tuple[int, Block]) -> Done:
         """Sort a block into its place, from a given row on. The value is its `Part`."""
         first_row, block = task
-        device = context.once("device", lambda: device_for(context.backend))
+        device = context.backend
         place = self.shape.sections["suffixes"]
         start, size = (rows * place.dtype.itemsize for rows in (first_row, block.size))
         writer = PartWriter(self.payload, place.offset + start, place.offset + start + size)
         with device.working(self.plan.memory):
             sorter = context.once("sorter", lambda: self._sorter(device, self._text(device)))
-            device.drain(sorter.sort(block), place.dtype, writer.write)
+            device.drain(sorter.sort(block).astype(place.dtype).view(np.uint8), writer.write)
         return Done(writer.finish(), Extent(input_bytes=size))
 
     def in_turn(self, step: Callable[[Context, Any], Done], context: Context, task: object) -> Done:
@@ -182,14 +189,14 @@ class _Work:
 
         return _SORTING_THREAD.submit(run).result()
 
-    def _text(self, device: Device) -> PackedText:
+    def _text(self, device: Backend) -> PackedText:
         place = self.shape.sections["text"]
         offset = self.payload.offset + place.offset
         with reading(self.payload.name):
             words = np.memmap(self.payload.path, place.dtype, "r", offset, place.count)
         return PackedText(words, self.shape.text_length, dna.SYMBOL_BITS).on(device)
 
-    def _sorter(self, device: Device, text: PackedText) -> BlockSorter:
+    def _sorter(self, device: Backend, text: PackedText) -> BlockSorter:
         cover = self.plan.cover
         with reading(self.payload.name):
             ranks = np.memmap(

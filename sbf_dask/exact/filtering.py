@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sbf_dask.alphabet import DNA
+from sbf_dask.backends import dna
 from sbf_dask.backends.base import HIT, VALID, Symbols
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine
 from sbf_dask.engine.run import Context, Done
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.exact import dna
-from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.tasks import run_tasks
 from sbf_dask.exact.text import PADDING_WORDS, word_count
@@ -93,12 +92,11 @@ class CountMissing:
 
     def __call__(self, context: Context, starts: range) -> Done:
         backend, (table,), bits = context.backend, context.tables, dna.SYMBOL_BITS
-        device = context.once("device", lambda: device_for(backend))
         stop = min(starts.stop + table.config.k - 1, self.file.shape.text_length)
         span = word_count(starts.start, bits), word_count(stop, bits) + PADDING_WORDS
         words = backend.upload(self.file.read("text", *span))
         letters = backend.xp.empty(stop - starts.start, np.uint8)
-        device.launch("search.spell_text", len(letters), words, letters)
+        backend.launch("search.spell_text", len(letters), words, letters)
         planes = table.probe(Symbols(letters, len(letters)))
         missing = backend.download(planes[VALID] & ~planes[HIT])
         return Done(int(np.bitwise_count(missing).sum()))

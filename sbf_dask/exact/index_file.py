@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from sbf_dask.backends import dna
 from sbf_dask.backends.base import Array
 from sbf_dask.errors import InputError
-from sbf_dask.exact import dna
-from sbf_dask.exact.reference import Layout
+from sbf_dask.exact.reference import ReferenceLayout
 from sbf_dask.exact.text import PADDING_WORDS, PackedText, word_count
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.container import BLOCK_BYTES, Container, Kind
@@ -44,7 +44,7 @@ class Shape:
     position_bytes: int
 
     @classmethod
-    def of(cls, layout: Layout, position_bytes: int) -> "Shape":
+    def of(cls, layout: ReferenceLayout, position_bytes: int) -> "Shape":
         counts = len(layout.record_lengths), len(layout.segment_records), len(layout.name_bytes)
         return cls(*counts, layout.bases, position_bytes)
 
@@ -103,8 +103,8 @@ class IndexFile:
         self.container.read_into(items.view(np.uint8), place.offset + start * items.itemsize)
         return items
 
-    def layout(self) -> Layout:
-        return Layout(*(self.read(field.name) for field in fields(Layout)))
+    def layout(self) -> ReferenceLayout:
+        return ReferenceLayout(*(self.read(field.name) for field in fields(ReferenceLayout)))
 
     def mapped(self) -> np.ndarray:
         """The payload in the page cache, which processes share. `container.verify` checks it.

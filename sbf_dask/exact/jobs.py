@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sbf_dask.backends import dna
 from sbf_dask.backends.base import HIT
+from sbf_dask.backends.dna import Field
 from sbf_dask.backends.interface import Backend
 from sbf_dask.bloom.jobs import symbols_of
 from sbf_dask.bloom.reports import binary_array
 from sbf_dask.engine.run import Context, Extent
 from sbf_dask.errors import InputError, ResourceError, size_text
-from sbf_dask.exact import dna
-from sbf_dask.exact.device import device_for
 from sbf_dask.exact.index_file import IndexFile
 from sbf_dask.exact.loci import Form, best_loci, reads_table
 from sbf_dask.exact.memory import SearchMemory
-from sbf_dask.exact.placement import Field, SearchOptions
-from sbf_dask.exact.reference import Layout
+from sbf_dask.exact.placement import SearchOptions
+from sbf_dask.exact.reference import ReferenceLayout
 from sbf_dask.exact.searcher import Reads, Searcher
 from sbf_dask.reads.chunk import MAX_READ_LETTERS, Chunk, Records
 from sbf_dask.reads.sniffing import looks_like_protein
@@ -56,7 +56,7 @@ class ResidentIndex:
 
     def __init__(self, file: IndexFile) -> None:
         self.file = file
-        self._loaded: tuple[Layout, Searcher] | None = None
+        self._loaded: tuple[ReferenceLayout, Searcher] | None = None
         self._is_mapped = False
         self._lock = threading.Lock()
 
@@ -65,7 +65,7 @@ class ResidentIndex:
 
     def load(
         self, backend: Backend, memory: SearchMemory, for_kmers: bool
-    ) -> tuple[Layout, Searcher]:
+    ) -> tuple[ReferenceLayout, Searcher]:
         with self._lock:
             self._loaded = self._loaded or self._read(backend, memory)
             if for_kmers:
@@ -77,8 +77,8 @@ class ResidentIndex:
         if self._is_mapped:
             self.file.check_unchanged()
 
-    def _read(self, backend: Backend, memory: SearchMemory) -> tuple[Layout, Searcher]:
-        file, device = self.file, device_for(backend)
+    def _read(self, backend: Backend, memory: SearchMemory) -> tuple[ReferenceLayout, Searcher]:
+        file = self.file
         size, free = file.shape.payload_size, backend.free_bytes()
         if backend.name == "gpu" and size > free:
             raise ResourceError(
@@ -90,11 +90,11 @@ class ResidentIndex:
             file.container.verify()
             payload = file.mapped()
         else:
-            with device.working():
-                payload = device.xp.empty(size, np.uint8)
+            with backend.working():
+                payload = backend.xp.empty(size, np.uint8)
             backend.fill(payload, file.container.read_into)
         layout, text, rows = file.layout(), file.text(payload), file.section(payload, "suffixes")
-        return layout, Searcher(device, text, rows, layout.segment_starts, memory.quarter)
+        return layout, Searcher(backend, text, rows, layout.segment_starts, memory.quarter)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sbf_dask.backends.dna import MISMATCH_COST, Field
 from sbf_dask.exact.index_file import SuffixRows
-from sbf_dask.exact.placement import MISMATCH_COST, Field
-from sbf_dask.exact.reference import Layout
+from sbf_dask.exact.reference import ReferenceLayout
 
 AMBIGUOUS, UNKNOWN_QUALITY = 0, 255  # PAF's mapping qualities: none at all, and not available
 PIECE_ROWS = 1 << 18  # occurrences formatted at a time
@@ -80,7 +80,9 @@ def reads_table(
     return pa.table([np.arange(len(ids)), ids, lengths, kmers, hits], SCHEMA.names[:5])
 
 
-def best_loci(layout: Layout, reads: pa.Table, results: np.ndarray, min_score: int) -> Loci:
+def best_loci(
+    layout: ReferenceLayout, reads: pa.Table, results: np.ndarray, min_score: int
+) -> Loci:
     """The reads that `Searcher.place` placed well enough."""
     lengths = reads["length"].to_numpy()
     owners = np.flatnonzero(results[Field.SCORE] >= np.clip(lengths, 1, min_score))
@@ -101,7 +103,7 @@ def best_loci(layout: Layout, reads: pa.Table, results: np.ndarray, min_score: i
 
 
 def all_loci(
-    layout: Layout, suffixes: SuffixRows, reads: pa.Table, ranges: np.ndarray
+    layout: ReferenceLayout, suffixes: SuffixRows, reads: pa.Table, ranges: np.ndarray
 ) -> Iterator[Loci]:
     """Every occurrence in the ranges of `Searcher.find`, by position and then strand.
 
@@ -151,7 +153,7 @@ def all_loci(
 
 
 def _loci_table(
-    layout: Layout,
+    layout: ReferenceLayout,
     *,
     query_start: np.ndarray,
     size: np.ndarray,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sbf_dask.backends.base import Array
+from sbf_dask.backends.interface import Backend
 from sbf_dask.exact.cover import Cover
-from sbf_dask.exact.device import Device
 from sbf_dask.exact.text import PackedText
 
 MERGE_TILE = 8  # outputs for each item of `merge_runs`
@@ -19,7 +19,7 @@ class SuffixOrder:
     With no `ranks` yet, suffixes that agree for a whole period compare as equal.
     """
 
-    device: Device
+    device: Backend
     text: PackedText
     cover_table: Array
     ranks: Array
@@ -70,14 +70,14 @@ class SuffixOrder:
             sizes = sizes[unfinished]
 
 
-def group_heads(device: Device, keys: Array) -> Array:
+def group_heads(device: Backend, keys: Array) -> Array:
     """Flags for the first key of each run of equal keys, and one more for the end."""
     heads = device.xp.ones(len(keys) + 1, np.bool_)
     heads[1:-1] = keys[1:] != keys[:-1]
     return heads
 
 
-def rank_sample(device: Device, text: PackedText, cover: Cover) -> Array:
+def rank_sample(device: Backend, text: PackedText, cover: Cover) -> Array:
     """The rank, from 1, of each sampled suffix among the sample, in text order.
 
     The text is read to a depth of one period. Beyond that the depth doubles each round, since a
@@ -109,7 +109,7 @@ def rank_sample(device: Device, text: PackedText, cover: Cover) -> Array:
 
 
 def _sort_sample_to_period(
-    device: Device, text: PackedText, cover: Cover, size: int
+    device: Backend, text: PackedText, cover: Cover, size: int
 ) -> tuple[Array, Array]:
     """Sample indices in order of their first period of symbols, and the heads of their ties."""
     xp = device.xp

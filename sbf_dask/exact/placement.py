@@ -1,11 +1,8 @@
-"""The settings of a search, and what the kernels report for each read."""
+"""The settings of a search."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 from sbf_dask.config import whole_number
-
-MISMATCH_COST = 2  # against 1 for a match
 
 
 @dataclass(frozen=True)
@@ -29,19 +26,3 @@ class SearchOptions:
     def claim_words(self) -> int:
         """The most of the arena that one read needs: its queue, sum tree and candidates."""
         return 4 * self.max_hits + 2 * self.max_rows
-
-
-class Field(IntEnum):
-    """The rows of `place_reads`' results. `OFFSET` counts along the strand that matched."""
-
-    DONE = 0
-    KMERS = 1
-    HITS = 2
-    TRUNCATED = 3
-    TIED = 4
-    SCORE = 5
-    STRAND = 6
-    SEGMENT = 7
-    OFFSET = 8
-    POSITION = 9
-    LENGTH = 10

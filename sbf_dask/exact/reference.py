@@ -9,12 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sbf_dask.backends import dna, select_backend
 from sbf_dask.bloom.reports import binary_array
-from sbf_dask.exact import dna
-from sbf_dask.exact.device import CpuDevice
 from sbf_dask.exact.text import PADDING_WORDS, pack_into, word_count
 from sbf_dask.reads.chunk import Chunk, Records
-from sbf_dask.threads import core_count
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +20,7 @@ _IDENTITY = np.arange(256, dtype=np.uint16)
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReferenceLayout:
     """The text is a row of segments: runs of bases, each followed by one separator.
 
     Arrays are int64, apart from the bytes of the names.
@@ -54,7 +52,7 @@ class Layout:
 
 def encode_reference(
     chunks: Iterable[tuple[Chunk, Records]], write: Callable[[Any], object]
-) -> Layout:
+) -> ReferenceLayout:
     """Pass the packed text to `write`, a few words at a time. Chunks must have no overlap."""
     encoder = _Encoder(write)
     for chunk, records in chunks:
@@ -72,7 +70,7 @@ def encode_reference(
 class _Encoder:
     def __init__(self, write: Callable[[Any], object]) -> None:
         self._write = write
-        self._device = CpuDevice(core_count())
+        self._device = select_backend("cpu")
         self._unwritten = np.empty(0, np.uint8)  # symbols are packed 64 at a time
         self._length = 0
         self._in_segment = False
@@ -84,7 +82,7 @@ class _Encoder:
         self._names: list[np.ndarray] = []
 
     def add(self, chunk: Chunk, records: Records) -> None:
-        from sbf_dask.exact.cpu.encode import append_symbols  # Numba is slow to import
+        from sbf_dask.backends.cpu.exact.encode import append_symbols  # Numba is slow to import
 
         if not len(records):
             return
@@ -121,11 +119,11 @@ class _Encoder:
         pack_into(self._device, words, symbols, _IDENTITY, dna.SYMBOL_BITS)
         self._write(words)
 
-    def finish(self) -> Layout:
+    def finish(self) -> ReferenceLayout:
         self._write_words(self._unwritten, PADDING_WORDS)
         nothing = np.empty(0, np.int64)
         starts, owners, offsets = np.hstack([nothing.reshape(3, 0), *self._segments])
-        return Layout(
+        return ReferenceLayout(
             segment_starts=np.append(starts, self._length),
             segment_records=owners,
             segment_offsets=offsets,

@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from sbf_dask.backends import dna
 from sbf_dask.backends.base import Array
+from sbf_dask.backends.dna import Field
+from sbf_dask.backends.interface import Backend
 from sbf_dask.errors import ResourceError, size_text
-from sbf_dask.exact import dna
-from sbf_dask.exact.device import CpuDevice, Device
-from sbf_dask.exact.placement import Field, SearchOptions
+from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.text import PADDING_WORDS, PackedText, pack_into, word_count
 from sbf_dask.staging import SLOTS
 from sbf_dask.threads import core_count, parallel_map
@@ -52,15 +53,17 @@ class Searcher:
 
     def __init__(
         self,
-        device: Device,
+        device: Backend,
         text: PackedText,
         suffixes: Array,
         segments: np.ndarray,
         most_bytes: int | None = None,
     ) -> None:
-        self._loader = device
-        # CPU threads share out whole batches instead of single kernels.
-        self._device = CpuDevice(threads=1) if device.name == "cpu" else device
+        self._loader = self._device = device
+        if device.name == "cpu":  # threads share out whole batches instead of single kernels
+            from sbf_dask.backends.cpu.backend import CpuBackend
+
+            self._device = CpuBackend(threads=1)
         self._telling_length = len(suffixes).bit_length() // 2  # this many bases occur about once
         # The table of one length is made from that of the length before.
         self._longest_prefix = (((most_bytes or sys.maxsize) // 10).bit_length() - 1) // 2

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sbf_dask.backends import select_backend
 from sbf_dask.errors import UsageError
 from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
 from sbf_dask.exact.budget import FIXED_BYTES, plan_sort, sort_budget
-from sbf_dask.exact.device import select_device
 from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.text import byte_codes, pack_in_slabs, position_dtype
 
@@ -26,7 +26,7 @@ class SuffixSorter:
         self, text: bytes | str | np.ndarray, *, memory: int | None = None, backend: str = "auto"
     ) -> None:
         letters = _letters(text)
-        device = self._device = select_device(backend)
+        device = self._device = select_backend(backend)
         memory = sort_budget(memory, device.free_bytes())
         self.length = len(letters)
         self.dtype = position_dtype(self.length)
@@ -75,7 +75,7 @@ class SuffixSorter:
             out.view(np.uint8)[offset : offset + len(piece)] = piece
 
         with self._device.working(self._plan.memory):
-            self._device.drain(sorter.sort(block), self.dtype, write)
+            self._device.drain(sorter.sort(block).astype(self.dtype).view(np.uint8), write)
         return out
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sbf_dask.backends.base import Array
-from sbf_dask.exact.device import Device
+from sbf_dask.backends.interface import Backend
 
 PADDING_WORDS = 2  # a 64-bit window may start at the very end of the text
 
@@ -21,7 +21,7 @@ class PackedText:
     length: int
     bits: int
 
-    def on(self, device: Device) -> "PackedText":
+    def on(self, device: Backend) -> "PackedText":
         return PackedText(device.upload(self.words), self.length, self.bits)
 
 
@@ -35,13 +35,13 @@ def position_dtype(length: int) -> np.dtype:
     return np.dtype(np.uint32 if length <= 1 << 32 else np.uint64)
 
 
-def pack_into(device: Device, words: Array, letters: Array, codes: Array, bits: int) -> None:
+def pack_into(device: Backend, words: Array, letters: Array, codes: Array, bits: int) -> None:
     """Pack `codes[letter]` for each byte of `letters`. All arrays are on the device."""
     count = word_count(len(letters), bits)
     device.launch("sort.pack_symbols", count, letters, len(letters), codes, bits, words)
 
 
-def byte_codes(device: Device, letters: np.ndarray, slab_bytes: int) -> np.ndarray:
+def byte_codes(device: Backend, letters: np.ndarray, slab_bytes: int) -> np.ndarray:
     """Number the byte values that occur in `letters` from 1, in their own order."""
     present = device.xp.zeros(256, np.uint8)
     for start in range(0, len(letters), slab_bytes):
@@ -51,7 +51,7 @@ def byte_codes(device: Device, letters: np.ndarray, slab_bytes: int) -> np.ndarr
 
 
 def pack_in_slabs(
-    device: Device, letters: np.ndarray, codes: np.ndarray, bits: int, slab_bytes: int
+    device: Backend, letters: np.ndarray, codes: np.ndarray, bits: int, slab_bytes: int
 ) -> PackedText:
     """Pack a host array of any size. `slab_bytes` is a multiple of 64, so slabs end on words."""
     words = device.xp.zeros(word_count(len(letters), bits) + PADDING_WORDS, np.uint64)

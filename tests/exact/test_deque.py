@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sbf_dask.exact.cpu import deque
+from sbf_dask.backends.cpu.exact import deque
 
 
 def launch_probe(kernel, *arguments):

@@ -7,15 +7,16 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
+from sbf_dask.backends.cpu.backend import CpuBackend
+from sbf_dask.backends.dna import Field
 from sbf_dask.bloom.filter import Filter
 from sbf_dask.bloom.reports import binary_array
 from sbf_dask.config import Config
 from sbf_dask.errors import InputError, ParseError, ResourceError, UsageError
 from sbf_dask.exact import jobs, loci, searcher
-from sbf_dask.exact.device import CpuDevice
 from sbf_dask.exact.index import ExactIndex
 from sbf_dask.exact.index_file import IndexFile
-from sbf_dask.exact.placement import Field, SearchOptions
+from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.text import PackedText
 from tests.exact.texts import (
     mutated,
@@ -304,7 +305,7 @@ def test_positions_and_coordinates_past_32_bits(folder):
     )
     rows = file.read("suffixes").astype(np.uint64) + np.uint64(shift)
     text = PackedText(far_words, far.text_length, 3)
-    engine = searcher.Searcher(CpuDevice(1), text, rows, far.segment_starts)
+    engine = searcher.Searcher(CpuBackend(1), text, rows, far.segment_starts)
     letters = np.frombuffer(RECORDS["gapped"][800:950].encode() + b"\0", np.uint8)
     reads = searcher.Reads(letters, np.array([0, 151]))
     results = engine.place(reads, SearchOptions())

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from pydivsufsort import divsufsort
 
 from benchmarks.suffix_order import is_suffix_array
+from sbf_dask.backends import select_backend
+from sbf_dask.backends.cpu.backend import CpuBackend
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.exact.blocks import END, Block, BlockSorter, Bound
 from sbf_dask.exact.cover import PERIODS, Cover
-from sbf_dask.exact.device import CpuDevice, select_device
 from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.sorter import SuffixSorter
 from sbf_dask.exact.text import PackedText, pack_in_slabs
@@ -25,7 +26,7 @@ def expected(text):
 
 
 def block_sorter(backend, text, period, capacity):
-    device, cover = select_device(backend), Cover(period)
+    device, cover = select_backend(backend), Cover(period)
     packed = pack_in_slabs(device, np.frombuffer(text, np.uint8), BYTE_CODES, 9, 1024)
     ranks = rank_sample(device, packed, cover)
     order = SuffixOrder(device, packed, device.upload(cover.table), ranks)
@@ -128,7 +129,7 @@ def test_positions_past_32_bits_sort():
     far_text = PackedText(shifted(near.text.words, shift * 9 // 64), shift + len(text), 9)
     ranks = shifted(near.ranks, Cover(16384).sample_size(shift))
     positions = np.arange(len(text)) + shift
-    SuffixOrder(CpuDevice(1), far_text, near.cover_table, ranks).sort(positions)
+    SuffixOrder(CpuBackend(1), far_text, near.cover_table, ranks).sort(positions)
     assert np.array_equal(positions - shift, expected(text))
 
 

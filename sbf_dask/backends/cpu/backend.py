@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sbf_dask.backends.cpu import counting, screening
+from sbf_dask.backends.cpu.indexing import HostIndexing
 from sbf_dask.backends.cpu.kernels import CpuKernels
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.host import free_memory
@@ -21,7 +22,7 @@ def _pieces(size: int, item_bytes: int = 1) -> list[slice]:
     return [slice(start, start + step) for start in range(0, size, step)]
 
 
-class CpuBackend(HostReading):
+class CpuBackend(HostReading, HostIndexing):
     name = "cpu"
     xp: Any = np
 
@@ -42,7 +43,7 @@ class CpuBackend(HostReading):
         return spare[-spare.ctypes.data % SHARD_BYTES // 8 :][: 4 * shard_count]
 
     def upload(self, array: np.ndarray) -> np.ndarray:
-        return array
+        return np.asarray(array)
 
     keep = upload
 

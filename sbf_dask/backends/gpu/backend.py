@@ -4,7 +4,7 @@ import ctypes
 import uuid
 import weakref
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,16 @@ import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
-from sbf_dask.backends.gpu import bam, decoding, deflater, parser, screening, small_files, transfers
+from sbf_dask.backends.gpu import (
+    bam,
+    decoding,
+    deflater,
+    indexing,
+    parser,
+    screening,
+    small_files,
+    transfers,
+)
 from sbf_dask.backends.gpu.buffers import DeviceText, join
 from sbf_dask.backends.gpu.kernels import GpuKernels
 from sbf_dask.backends.gpu.program import Program
@@ -68,7 +77,9 @@ class GpuBackend:
         self._pool = cupy.cuda.MemoryPool()
         self._pool.set_limit(size=staging_memory or 0)
         self._idle_streams: dict[str, list[Any]] = {}  # by role
-        weakref.finalize(self, _empty_pool, self.device, self._pool).atexit = False
+        self._index_pool = cupy.cuda.MemoryPool()
+        for pool in (self._pool, self._index_pool):
+            weakref.finalize(self, _empty_pool, self.device, pool).atexit = False
 
     def free_bytes(self) -> int:
         return cupy.cuda.Device(self.device).mem_info[0]
@@ -178,6 +189,12 @@ class GpuBackend:
     def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
         """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""
         return parser.gather(data, (sources, sizes, targets), size)
+
+    launch = staticmethod(indexing.launch)
+    sort_pairs = staticmethod(indexing.sort_pairs)
+
+    def working(self, limit: int = 0) -> AbstractContextManager[None]:
+        return indexing.working(self._index_pool, limit)
 
     def kernels(self, config: Config) -> GpuKernels:
         if config not in self._kernels:

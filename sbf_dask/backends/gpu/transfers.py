@@ -3,18 +3,33 @@
 While the driver copies pageable memory, it holds up the CUDA calls of every other thread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
-from sbf_dask.threads import parallel_map
+from sbf_dask.threads import core_count, parallel_map
 
 # Threads take turns at the GIL between calls, which limits the pieces a second, not their bytes.
 _PIECE_BYTES = 32 << 20
 _DOWNLOAD_BYTES = 8 << 20
 _SMALL_BYTES = 1 << 20
+
+_largest_piece = ContextVar("largest_piece", default=_PIECE_BYTES)
+
+
+@contextmanager
+def pinning_within(size_bytes: int) -> Iterator[None]:
+    """This thread's parallel copies pin a piece for each core. With 0, they pin what suits them."""
+    share = max(size_bytes // core_count(), _SMALL_BYTES) if size_bytes else _PIECE_BYTES
+    usual = _largest_piece.set(1 << share.bit_length() - 1)  # the pool would round up
+    try:
+        yield
+    finally:
+        _largest_piece.reset(usual)
 
 
 def pinned(size: int) -> np.ndarray:
@@ -81,4 +96,5 @@ def _in_pieces(
             piece = array[offset : offset + piece_bytes]
             copy(piece, pinned(len(piece)), offset)
 
+    piece_bytes = min(piece_bytes, _largest_piece.get())
     parallel_map(one, range(0, len(array), piece_bytes))

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from sbf_dask.backends.cpu.intrinsics import popcount
-from sbf_dask.exact.cpu.primitives import (
+from sbf_dask.backends.cpu.exact.primitives import (
     atomic_add,
     bit_length,
     inlined,
@@ -13,7 +12,8 @@ from sbf_dask.exact.cpu.primitives import (
     u64,
     window,
 )
-from sbf_dask.exact.cpu.sort import Order, Tables, key_at, order_of, sample_index
+from sbf_dask.backends.cpu.exact.sort import Order, Tables, key_at, order_of, sample_index
+from sbf_dask.backends.cpu.intrinsics import popcount
 
 # What a scan remembers about each bound: the last position that had its key and how far the two
 # agreed; the gap before that position, and how far the bound agrees with itself at that gap.

@@ -3,7 +3,14 @@
 import numpy as np
 from numpy import ndarray
 
-from sbf_dask.exact.cpu.primitives import bits_from, expanded, inlined, routine, u64, window
+from sbf_dask.backends.cpu.exact.primitives import (
+    bits_from,
+    expanded,
+    inlined,
+    routine,
+    u64,
+    window,
+)
 
 MERGE_TILE = 8
 

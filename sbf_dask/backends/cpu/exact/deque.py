@@ -6,7 +6,7 @@ A hit is a `(key, row)` pair, and slot s of a queue is words 2s and 2s + 1 of it
 import numpy as np
 from numpy import ndarray
 
-from sbf_dask.exact.cpu.primitives import atomic_add, i64, inlined, routine, u64
+from sbf_dask.backends.cpu.exact.primitives import atomic_add, i64, inlined, routine, u64
 
 MAX_RANGE = (1 << 30) - 1
 RAREST, COMMONEST = 0, 1

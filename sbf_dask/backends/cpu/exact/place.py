@@ -6,8 +6,7 @@ A candidate is a `(diagonal, tally)` pair, stored as a hit is.
 import numpy as np
 from numpy import ndarray
 
-from sbf_dask.backends.cpu.intrinsics import prefetch
-from sbf_dask.exact.cpu.deque import (
+from sbf_dask.backends.cpu.exact.deque import (
     MAX_RANGE,
     RAREST,
     Hit,
@@ -22,8 +21,8 @@ from sbf_dask.exact.cpu.deque import (
     size_of,
     store,
 )
-from sbf_dask.exact.cpu.primitives import bit_length, i64, inlined, routine, u64
-from sbf_dask.exact.cpu.search import (
+from sbf_dask.backends.cpu.exact.primitives import bit_length, i64, inlined, routine, u64
+from sbf_dask.backends.cpu.exact.search import (
     BITS,
     SPAN,
     Batch,
@@ -35,7 +34,8 @@ from sbf_dask.exact.cpu.search import (
     same_symbols,
     symbols,
 )
-from sbf_dask.exact.placement import MISMATCH_COST, Field
+from sbf_dask.backends.cpu.intrinsics import prefetch
+from sbf_dask.backends.dna import MISMATCH_COST, Field
 
 REPETITIVE = 4
 CHECKED_PER_ROW = 256

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sbf_dask.exact.cpu.primitives import kernel, u64
-from sbf_dask.exact.dna import CODES, FIRST_BASE, SEPARATOR
+from sbf_dask.backends.cpu.exact.primitives import kernel, u64
+from sbf_dask.backends.dna import CODES, FIRST_BASE, SEPARATOR
 
 
 @kernel

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
+from sbf_dask.backends.cpu.exact.deque import MAX_RANGE
+from sbf_dask.backends.cpu.exact.primitives import i64, inlined, routine, u64, window
 from sbf_dask.backends.cpu.intrinsics import prefetch
-from sbf_dask.exact.cpu.deque import MAX_RANGE
-from sbf_dask.exact.cpu.primitives import i64, inlined, routine, u64, window
 
 BITS = 3
 SPAN = 21
