@@ -1,9 +1,10 @@
-"""Kill CPU workers at random times during build, query and screen, and compare the outputs."""
+"""Kill or freeze CPU workers at random times during each kind of job, and compare the outputs."""
 
 import hashlib
 import itertools
 import os
 import random
+import shutil
 import signal
 import statistics
 import subprocess
@@ -11,8 +12,11 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
+
+import dask
+import psutil
 
 from benchmarks.suite import require, table
 from sbf_dask.cli.main import commands
@@ -20,14 +24,18 @@ from sbf_dask.cluster.launch import ClusterOptions, start
 from sbf_dask.cluster.security import tls_arguments
 
 SIMULATE = Path(__file__).resolve().parents[1] / "examples/simulate.py"
-KILLS = 30
+RUNS = 200
 WORKERS = 3
+DEADLINE_SECONDS = 4
+FAULTS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP}
 
-# Between them they size, insert, save, load, and read plain and gzip input in both placements.
+# Between them they size, insert, save, load, sort, and read plain files and gzip pairs.
 JOBS = {
     "build": "build genome.fa -o out/genome.sbf",
     "query": "query genome.sbf reads.fq -o out/report.tsv --placement sharded",
-    "screen": "screen genome.sbf reads.fq.gz --matched out/host.fq --unmatched out/other.fq.gz",
+    "screen": "screen genome.sbf reads.fq.gz mates.fq.gz --matched out/host.fq"
+    " --unmatched out/1.fq.gz --unmatched2 out/2.fq.gz --matched2 out/host2.fq",
+    "index": "index genome.fa -o out/genome.sai --memory 8MiB",
 }
 
 
@@ -42,57 +50,63 @@ def _run_job(job, flags):
         return seconds, {file.name: hashlib.sha256(file.read_bytes()).digest() for file in files}
 
 
-def _run_with_kill(client, job, flags, chance):
-    """The seconds without a kill and with one, and the outputs with one.
+def _run_with_fault(client, job, fault, flags, chance):
+    """The seconds without a fault and with one, and the outputs of both runs.
 
-    A kill counts only if it lands while the command runs.
+    A fault counts only if it comes while the command runs.
     """
     while True:
         client.wait_for_workers(WORKERS, timeout=120)
-        _run_job(job, flags)  # a new worker loads its kernels, which would draw most of the kills
-        calm = _run_job(job, flags)[0]
-        address, process = chance.choice(sorted(client.run(os.getpid).items()))
-        timer = threading.Timer(chance.uniform(0, calm), os.kill, (process, signal.SIGKILL))
+        _run_job(job, flags)  # a new worker loads its kernels, which would draw most of the faults
+        calm, calm_outputs = _run_job(job, flags)
+        address, number = chance.choice(sorted(client.run(os.getpid).items()))
+        victim = psutil.Process(number)
+        timer = threading.Timer(chance.uniform(0, calm), victim.send_signal, [FAULTS[fault]])
         timer.start()
         seconds, outputs = _run_job(job, flags)
         in_time = timer.finished.is_set()
         timer.cancel()
         timer.join()
         if in_time:
+            with suppress(psutil.NoSuchProcess):
+                victim.kill()  # in case it froze after its last use
             while address in client.nthreads():
                 time.sleep(0.05)
-            return calm, seconds, outputs
+            return calm, seconds, [calm_outputs, outputs]
 
 
 def run(setup):
-    chance = random.Random(1)
-    trials = {job: [] for job in JOBS}
+    trials = {case: [] for case in itertools.product(JOBS, FAULTS)}
     with (
         tempfile.TemporaryDirectory(dir=setup.folder) as folder,
         start(ClusterOptions("cpu", WORKERS)) as client,
+        dask.config.set({"sbf-dask.deadline": DEADLINE_SECONDS}),
+        chdir(folder),
     ):
-        sizes = ["--bases=10000000", "--reads=100000"]
-        subprocess.run([sys.executable, SIMULATE, *sizes, folder], stdout=sys.stderr, check=True)
-        subprocess.run(["gzip", "--decompress", "--keep", f"{folder}/reads.fq.gz"], check=True)
-        flags = ["--scheduler", client.scheduler.address, f"--workers={WORKERS}"]
-        flags += ["--backend=cpu", "--chunk-size=1MiB", "--quiet"]
+        sizes = ["--bases=500000", "--reads=5000"]
+        subprocess.run([sys.executable, SIMULATE, *sizes, "."], stdout=sys.stderr, check=True)
+        subprocess.run(["gzip", "--decompress", "--keep", "reads.fq.gz"], check=True)
+        shutil.copy("reads.fq.gz", "mates.fq.gz")
+        alone = ["--backend=cpu", "--chunk-size=64KiB", "--quiet"]
+        flags = [*alone, "--scheduler", client.scheduler.address, f"--workers={WORKERS}"]
         flags += tls_arguments(client.security, "client", Path(folder))
-        with chdir(folder):
-            commands.main(["build", "genome.fa", "-o", "genome.sbf", *flags], standalone_mode=False)
-            expected = {job: _run_job(job, flags)[1] for job in JOBS}
-            kills = max(round(KILLS * setup.scale), len(JOBS))
-            for job in itertools.islice(itertools.cycle(JOBS), kills):
-                calm, seconds, outputs = _run_with_kill(client, job, flags, chance)
-                trials[job].append((calm, seconds - calm, outputs == expected[job]))
-    results = {job: _summary(*zip(*rows, strict=True)) for job, rows in trials.items()}
-    require(all(row["identical"] == row["kills"] for row in results.values()), results)
-    return results
+        commands.main(["build", "genome.fa", "-o", "genome.sbf", *alone], standalone_mode=False)
+        expected = {job: _run_job(job, alone)[1] for job in JOBS}
+        runs = max(round(RUNS * setup.scale), len(trials))
+        for seed, (job, fault) in zip(range(runs), itertools.cycle(trials)):
+            calm, seconds, outputs = _run_with_fault(client, job, fault, flags, random.Random(seed))
+            require(outputs == [expected[job]] * 2, f"{job} with a worker {fault}, seed {seed}")
+            print(f"{seed}: {job}, {fault}: {calm:.1f} s, then {seconds:.1f} s", file=sys.stderr)
+            trials[job, fault].append((calm, seconds - calm))
+    return [
+        {"job": job, "fault": fault, **_summary(*zip(*rows, strict=True))}
+        for (job, fault), rows in trials.items()
+    ]
 
 
-def _summary(calm, added, identical):
+def _summary(calm, added):
     return {
-        "kills": len(identical),
-        "identical": sum(identical),
+        "runs": len(calm),
         "undisturbed_seconds": round(statistics.median(calm), 1),
         "median_added_seconds": round(statistics.median(added), 1),
         "most_added_seconds": round(max(added), 1),
@@ -100,6 +114,7 @@ def _summary(calm, added, identical):
 
 
 def tables(results):
-    header = ["Command", "Kills", "Identical outputs", "Undisturbed, s"]
-    header += ["Added by a kill, median s", "At most, s"]
-    return {"faults": table(header, [[f"`{job}`", *row.values()] for job, row in results.items()])}
+    header = ["Command", "A worker is", "Runs, all identical", "Undisturbed, s"]
+    header += ["Added, median s", "At most, s"]
+    rows = [[f"`{row['job']}`", *list(row.values())[1:]] for row in results]
+    return {"faults": table(header, rows)}
