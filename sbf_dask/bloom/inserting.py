@@ -21,7 +21,7 @@ from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.reads.chunker import Cutting
-from sbf_dask.reads.inputs import Access, FastxInput, Sources, fastx_inputs
+from sbf_dask.reads.inputs import Access, FastxInput, Sources, fastx_inputs, read_together
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
@@ -77,6 +77,7 @@ class Insertion:
             raise UsageError(f"checkpoint_seconds is {checkpoint_seconds!r}; use a number from 0")
         inputs = fastx_inputs(sources)
         spared = [] if exclude is None else fastx_inputs(exclude)
+        read_together([*inputs, *spared])
         excluded = distinct_kmers(spared, config) if spared else np.empty(0, np.uint64)
         job, kept = Insert(excluded, bool(mask_low_complexity)), None
         if checkpoint is not None:

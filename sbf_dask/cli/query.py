@@ -9,6 +9,7 @@ from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, write_summary
 from sbf_dask.cli.session import JobOptions
+from sbf_dask.interrupts import last_step
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.screening.names import name_of_file
 from sbf_dask.storage.atomic import AtomicOutputs, check_outputs
@@ -44,7 +45,7 @@ def query(
     FilterFile.open(filter_path).occupancy.warn_if_overfull(filter_path)
     inputs = fastx_inputs(reads)
     check_outputs([output, summary], [filter_path, *(source.name for source in inputs)])
-    with pipe_needed(summary is not None), AtomicOutputs() as outputs:
+    with pipe_needed(summary is not None), last_step(), AtomicOutputs([output, summary]) as outputs:
         with job.session() as session, session.load(filter_path, placement) as loaded:
             progress = session.bars.add("Querying", inputs, beside=output)
             totals = loaded._query(inputs, call, progress).write(outputs, output)

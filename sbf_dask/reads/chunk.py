@@ -14,6 +14,7 @@ Format = Literal["fasta", "fastq"]
 
 MAX_TITLE_BYTES = 32 << 20  # `samtools fastq -T` puts a long read's tags there
 MAX_READ_LETTERS = 1 << 26  # of a FASTQ record; a FASTA record has no limit
+LONG_TITLE = f"the title is over the limit of {MAX_TITLE_BYTES} bytes"
 
 
 class BamHeader(NamedTuple):

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sbf_dask.errors import InputError, size_text
+from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.reads.backend import HostReading, ReadBackend
-from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk
-from sbf_dask.reads.sniffing import sniff
+from sbf_dask.reads.chunk import LONG_TITLE, MAX_READ_LETTERS, MAX_TITLE_BYTES, Chunk, ChunkError
+from sbf_dask.reads.density import affordable
+from sbf_dask.reads.sniffing import quoted_id, sniff
 from sbf_dask.reads.windows import Window
 from sbf_dask.staging import MAX_CHUNK_BYTES
 
@@ -27,7 +28,19 @@ class Cutting:
     symbol_width: int = 1
     streams: int = 1  # inputs being decompressed at once on this host
     gaps: bytes = b""  # letters that FASTA parsers skip
+    record_bytes: int = MAX_CHUNK_BYTES  # the most that memory allows for a record kept whole
     backend: ReadBackend = field(default_factory=HostReading, compare=False)  # of whoever cuts
+
+
+def refuse_record(name: str, most_bytes: int, title: bytes) -> Exception:
+    """For a record that must stay whole and is too large. It is the first of its chunk."""
+    if most_bytes < MAX_CHUNK_BYTES:
+        return ResourceError(
+            f"{name}: record {quoted_id(title)} is over {size_text(most_bytes)}, and this "
+            "operation needs each record whole; give each worker more memory"
+        )
+    problem = f"it is over {size_text(most_bytes)}, and this operation needs each record whole"
+    return ChunkError(name, 0, 0, problem)
 
 
 def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) -> Iterator[Chunk]:
@@ -36,7 +49,7 @@ def cut_chunks(name: str, window: Window, cutting: Cutting, chunk_bytes: int) ->
     cutter = (_FastqCutter if kind == "fastq" else _FastaCutter)(name, window, cutting)
     context, stored, is_first = None, 0, True
     while True:
-        target = max(start, first_record) + chunk_bytes
+        target = max(start, first_record) + affordable(window, kind, start, chunk_bytes)
         stop = cutter.cut(start, target) if len(window.view(target, target + 1)) else target
         following = window.view(stop, stop + 1).tobytes()
         is_open = kind == "fasta" and following not in (b"", b">")
@@ -72,7 +85,7 @@ class _Cutter:
                 return start + seen.index(needle)
             if len(seen) < span + len(needle):
                 return start + len(seen)
-            start, span = start + span, min(2 * span, 1 << 26)
+            start, span = start + span, min(2 * span, 1 << 22)
         return None
 
     def cut(self, start: int, target: int) -> int:
@@ -88,13 +101,7 @@ class _FastaCutter(_Cutter):
 
     def cut(self, start: int, target: int) -> int:
         if self.cutting.k is None:
-            found = self.find(b"\n>", target - 1, target + MAX_CHUNK_BYTES)
-            if found is None:
-                raise InputError(
-                    f"{self.name}: the record at byte {target} is over "
-                    f"{size_text(MAX_CHUNK_BYTES)}, and this operation needs each record whole"
-                )
-            return found + 1
+            return self._cut_between_records(start, target)
         line = self._line_start(start, target)
         if line is not None and line > start:
             return line
@@ -103,6 +110,30 @@ class _FastaCutter(_Cutter):
             return (self.find(b"\n", target, limit) or limit) + 1
         # A '>' within a line is an error, and must not become the next chunk's first title.
         return target + (self.peek(target, target + 1) == b">")
+
+    def _cut_between_records(self, start: int, target: int) -> int:
+        """A long record starts a chunk, where its title is checked before the rest is read."""
+        found = self.find(b"\n>", target - 1, target + min((target - start) // 8, 1 << 20))
+        if found is not None:
+            return found + 1
+        if (record := self._last_title(start, target)) > start:
+            return record
+        if self.find(b"\n", start, start + MAX_TITLE_BYTES + 2) is None:
+            raise ChunkError(self.name, 0, 0, LONG_TITLE)
+        found = self.find(b"\n>", target - 1, start + self.cutting.record_bytes)
+        if found is None:
+            title = self.peek(start + 1, start + _FIRST_LOOK_BYTES)
+            raise refuse_record(self.name, self.cutting.record_bytes, title)
+        return found + 1
+
+    def _last_title(self, start: int, stop: int) -> int:
+        span = _FIRST_LOOK_BYTES
+        while stop > start:
+            first = max(start, stop - span)
+            if (found := self.peek(first, stop + 1).rfind(b"\n>")) >= 0:
+                return first + found + 1
+            stop, span = first, min(2 * span, 1 << 22)
+        return start
 
     def context(self, start: int, stop: int, earlier: bytes | None) -> bytes:
         """The record's last 2k - 2 symbols before `stop`, and the letters of a partial one."""
@@ -175,8 +206,8 @@ class _FastqCutter(_Cutter):
                 return stop  # the chunk's task meets the same problem, and knows its place
             if scan.count:
                 return start + scan.size
-            if stop - start > MAX_CHUNK_BYTES:
-                return stop
+            if stop - start > self.cutting.record_bytes:
+                raise refuse_record(self.name, self.cutting.record_bytes, text[1:4096].tobytes())
             stop += stop - start
 
 

@@ -4,8 +4,8 @@ import logging
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import IO, Any, Protocol
 
@@ -16,7 +16,7 @@ from sbf_dask.reads import bam
 from sbf_dask.reads.chunk import BamHeader, Chunk
 from sbf_dask.reads.chunker import Cutting, cut_chunks
 from sbf_dask.reads.folders import files_of, stands_for_files
-from sbf_dask.reads.pipes import EagerPipe, open_pipe
+from sbf_dask.reads.pipes import Pipe
 from sbf_dask.reads.read_ahead import ReadAhead
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK
 from sbf_dask.reads.streams import Piece, Stored
@@ -63,24 +63,27 @@ class FastxInput:
     stream: IO[Any] | None = None
     header: BamHeader | None = None  # of BAM in a pipe, it is known only from the first chunk
     gaps: bytes = b""
+    pipe: Pipe | None = field(default=None, compare=False)  # of all but a regular file
 
     @classmethod
     def of(cls, source: Source) -> "FastxInput":
         """Check that a source is there. A pipe is not opened yet, and none of it is read."""
         if hasattr(source, "read"):
             name = getattr(source, "name", None)
-            return cls(name if isinstance(name, str) else "<stream>", stream=source)  # type: ignore[arg-type]
+            stream: Any = source
+            name = name if isinstance(name, str) else "<stream>"
+            return cls(name, stream=stream, pipe=Pipe(stream))
         if not isinstance(source, str | os.PathLike):
             raise UsageError(f"expected a path or an open file, found {type(source).__name__}")
         name = os.fspath(source)
         if name == "-":
-            return cls(name)
+            return cls(name, pipe=Pipe(name))
         with reading(name):
             mode = os.stat(name).st_mode
         if stat.S_ISDIR(mode):
             raise InputError(f"{name}: this is a folder; name the files in it")
         if not stat.S_ISREG(mode) or not os.path.exists(os.path.realpath(name)):
-            return cls(name)
+            return cls(name, pipe=Pipe(name))
         file = StoredFile.at(name)
         head = np.empty(min(file.size, 64), np.uint8)
         file.read_into(head, 0)
@@ -117,27 +120,20 @@ class FastxInput:
         with self.window(cutting, size) as window:
             if window.view(0, len(bam.MAGIC)).tobytes() == bam.MAGIC:
                 # Its FASTQ text is up to 4/3 as large, and a chunk holds both.
-                yield from RecordCutter(self.name, window, cutting.backend, size * 3 // 4).chunks()
+                yield from RecordCutter(self.name, window, cutting, size * 3 // 4).chunks()
             else:
                 yield from cut_chunks(self.name, window, cutting, size)
 
     @contextmanager
-    def window(
-        self, cutting: Cutting, chunk_bytes: int, pipe_bytes: int = 0
-    ) -> Iterator[StreamWindow]:
-        """The text from its start. A thread decodes about a chunk ahead.
-
-        Up to `pipe_bytes` more are taken from a pipe, to keep its writer going.
-        """
+    def window(self, cutting: Cutting, chunk_bytes: int) -> Iterator[StreamWindow]:
+        """The text from its start. A thread decodes about a chunk ahead."""
         piece_bytes = max(chunk_bytes // cutting.streams, _LEAST_PIECE_BYTES)
-        pieces = self._pieces(cutting, piece_bytes, pipe_bytes)
+        pieces = self._pieces(cutting, piece_bytes)
         ahead = ReadAhead(pieces, lambda piece: len(piece.data), piece_bytes, self.file is None)
-        with closing(ahead):
+        with closing(ahead), closing(self.pipe) if self.pipe else nullcontext():
             yield StreamWindow(cutting.backend, ahead)
 
-    def _pieces(
-        self, cutting: Cutting, piece_bytes: int, pipe_bytes: int
-    ) -> Generator[Piece, None, None]:
+    def _pieces(self, cutting: Cutting, piece_bytes: int) -> Generator[Piece, None, None]:
         backend = cutting.backend
         if self.file and self.text is not None:
             for start in range(0, self.text.size, piece_bytes):
@@ -147,15 +143,7 @@ class FastxInput:
                 yield Piece(data, self.file.size * stop // self.text.size)
             return
         with ExitStack() as stack:
-            if self.file:
-                raw: Any = stack.enter_context(self.file.open())
-            else:
-                with reading(self.name):
-                    raw = self.stream or stack.enter_context(open_pipe(self.name))
-                if pipe_bytes:
-                    raw = stack.enter_context(
-                        closing(EagerPipe(Stored(self.name, raw), pipe_bytes))
-                    )
+            raw: Any = stack.enter_context(self.file.held_open()) if self.file else self.pipe
             yield from backend.decode(
                 Stored(self.name, raw, self.file, cutting.streams), piece_bytes
             )
@@ -183,4 +171,10 @@ def fastx_inputs(sources: Sources) -> list[FastxInput]:
     once = [each.stream or each.name for each in inputs if each.access is Access.ONCE]
     if len(set(once)) < len(once):
         raise UsageError("a pipe or stream is named twice, and can be read only once")
+    read_together(inputs)
     return inputs
+
+
+def read_together(inputs: Iterable[FastxInput]) -> None:
+    """They belong to one job, so one program may be writing all their pipes."""
+    Pipe.join([each.pipe for each in inputs if each.pipe])

@@ -10,11 +10,9 @@ from sbf_dask.errors import InputError
 from sbf_dask.reads.bundles import Lane, bundled
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.chunker import Cutting
-from sbf_dask.reads.inputs import Access
+from sbf_dask.reads.inputs import Access, read_together
 from sbf_dask.reads.text import StoredFile
 from sbf_dask.reads.whole_records import RecordCutter
-
-_PIPE_AHEAD_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class MatedInput:
         return tuple(file for lane in self.lanes for source in lane for file in source.files)
 
     def chunks(self, cutting: Cutting) -> Generator[tuple[Chunk, ...], None, None]:
+        read_together(source for lane in self.lanes for source in lane)
         first_files: dict[str, str] = {}  # by format
         each_alone = partial(self._lane_chunks, cutting=cutting)
         size, step = self._chunk_bytes(cutting) * self.bundles, 1 + self.interleaved
@@ -62,11 +61,10 @@ class MatedInput:
     ) -> Generator[tuple[Chunk, ...], None, None]:
         size = self._chunk_bytes(cutting)
         cutting = replace(cutting, streams=cutting.streams * len(lane))
-        pipe_bytes = _PIPE_AHEAD_BYTES * (len(lane) - 1)
         with ExitStack() as stack:
-            windows = [stack.enter_context(each.window(cutting, size, pipe_bytes)) for each in lane]
+            windows = [stack.enter_context(each.window(cutting, size)) for each in lane]
             sides = [
-                RecordCutter(source.name, window, cutting.backend, size // len(lane))
+                RecordCutter(source.name, window, cutting, size // len(lane))
                 for source, window in zip(lane, windows, strict=True)
             ]
             step = 2 if self.interleaved or (len(lane) == 1 and sides[0].has_pairs) else 1

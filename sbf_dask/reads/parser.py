@@ -15,6 +15,7 @@ from sbf_dask.alphabet import RESERVED_LETTERS
 from sbf_dask.compiling import compiled
 from sbf_dask.errors import ParseError
 from sbf_dask.reads.chunk import (
+    LONG_TITLE,
     MAX_READ_LETTERS,
     MAX_TITLE_BYTES,
     Chunk,
@@ -204,7 +205,7 @@ def describe(scan: Scan, text: np.ndarray, kind: Format) -> str:
     marker = "@" if kind == "fastq" else ">"
     return {
         Problem.NO_TITLE: f"expected a title that starts with '{marker}', found {found}",
-        Problem.LONG_TITLE: f"the title is over the limit of {MAX_TITLE_BYTES} bytes",
+        Problem.LONG_TITLE: LONG_TITLE,
         Problem.LONG_READ: f"the read is over the limit of {MAX_READ_LETTERS} letters; "
         "a FASTA record has no limit",
         Problem.BAD_LETTER: f"expected sequence letters, found {found}; "

@@ -2,18 +2,18 @@
 
 import bz2
 import io
-import mmap
+import os
 import re
 import select
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from isal import isal_zlib
 from xopen import xopen
 
-from sbf_dask.errors import InputError
+from sbf_dask.errors import InputError, SbfError, shortage, shortages
 from sbf_dask.reads.codecs import zstd
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.reads.trailers import HEAD_BYTES, XZ_MAGIC, is_razf, razf_texts, xz_texts
@@ -91,7 +91,8 @@ class Stored(io.RawIOBase):
             while (data := self._raw.read(size)) is None:  # a non-blocking pipe, empty for now
                 select.select([self._raw], [], [])
         except (OSError, ValueError) as error:
-            raise InputError(f"{self.label}: cannot read it: {error}") from error
+            found = shortage(error)
+            raise found or InputError(f"{self.label}: cannot read it: {error}") from error
         return data.encode(errors="surrogateescape") if isinstance(data, str) else data
 
 
@@ -153,8 +154,9 @@ class SerialStream:
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
-            yield
-        except (MemoryError, InputError):
+            with shortages():
+                yield
+        except SbfError:
             raise
         except Exception as error:  # each library has classes of its own
             raise damaged(self._stored.label, self._stored.position, error) from error
@@ -208,27 +210,28 @@ class ParallelGzipStream:
     def _is_complete(self) -> bool:
         if self.stored_position() != self._file.size:
             return False
-        with self._file.open() as raw, mmap.mmap(raw.fileno(), 0, prot=mmap.PROT_READ) as stored:
-            if int.from_bytes(stored[-4:], "little") == self._delivered % (1 << 32) != 0:
+        with self._file.held_open() as raw:
+            size = self._file.size
+            last_length = int.from_bytes(os.pread(raw.fileno(), 4, size - 4), "little")
+            if last_length == self._delivered % (1 << 32) != 0:
                 return True
-            member = len(stored)
-            while (member := stored.rfind(_GZIP_MAGIC, 1, member)) > 0:
-                if _is_last_member(stored, member):
-                    return True
+            for start in reversed(range(1, size, PIECE_BYTES)):
+                stored = os.pread(raw.fileno(), PIECE_BYTES + len(_GZIP_MAGIC) - 1, start)
+                member = len(stored)
+                while (member := stored.rfind(_GZIP_MAGIC, 0, member)) >= 0:
+                    if _is_last_member(raw, start + member):
+                        return True
         return False
 
 
-def _is_last_member(stored: mmap.mmap, start: int) -> bool:
+def _is_last_member(raw: io.FileIO, start: int) -> bool:
     """Whether a whole gzip member runs from `start` to the end."""
-    member, step = isal_zlib.decompressobj(wbits=31), 1 << 16
-    try:
-        for at in range(start, len(stored), step):
-            member.decompress(stored[at : at + step])
-            if member.eof:
-                return at + step >= len(stored) and not member.unused_data
-    except isal_zlib.error:
-        pass
-    return False
+    member = isal_zlib.decompressobj(wbits=31)
+    raw.seek(start)
+    with suppress(isal_zlib.error):
+        while not member.eof and (stored := raw.read(1 << 14)):
+            member.decompress(stored)
+    return member.eof and not member.unused_data and not raw.read(1)
 
 
 def decode_on_host(stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:

@@ -55,11 +55,28 @@ class StoredFile:
     def open(self) -> io.FileIO:
         with reading(self.name):
             file = io.FileIO(self.path)
-            status = os.fstat(file.fileno())
-        if status.st_size != self.size or not self._has_time(status.st_mtime_ns):
+        if self._differs(file):
             file.close()
             raise self._changed()
         return file
+
+    @contextmanager
+    def held_open(self) -> Iterator[io.FileIO]:
+        """A file that was written to meanwhile is refused, and blamed for any damage found."""
+        with self.open() as file:
+            try:
+                yield file
+            except InputError as error:
+                if self._differs(file):
+                    raise self._changed() from error
+                raise
+            if self._differs(file):
+                raise self._changed()
+
+    def _differs(self, file: io.FileIO) -> bool:
+        with reading(self.name):
+            status = os.fstat(file.fileno())
+        return status.st_size != self.size or not self._has_time(status.st_mtime_ns)
 
     def _has_time(self, modified_ns: int) -> bool:
         """Some mounts round a time, at worst to the second."""
@@ -80,7 +97,7 @@ class StoredFile:
                         raise self._changed()
                     buffer, offset = buffer[size:], offset + size
 
-        with self.open() as file:
+        with self.held_open() as file:
             yield read
 
     def read_into(self, buffer: np.ndarray, offset: int) -> None:

@@ -2,24 +2,26 @@
 
 from collections.abc import Generator
 
-from sbf_dask.errors import InputError, ParseError, size_text
+from sbf_dask.errors import InputError, ParseError
 from sbf_dask.reads import bam
-from sbf_dask.reads.backend import Array, ReadBackend
-from sbf_dask.reads.chunk import MAX_TITLE_BYTES, BamRecords, Chunk, RecordStarts
-from sbf_dask.reads.sniffing import Start, quoted_id, sniff
+from sbf_dask.reads.backend import Array
+from sbf_dask.reads.chunk import BamRecords, Chunk, ChunkError, RecordStarts
+from sbf_dask.reads.chunker import Cutting, refuse_record
+from sbf_dask.reads.density import affordable
+from sbf_dask.reads.sniffing import HEAD_BYTES, Start, quoted_id, sniff
 from sbf_dask.reads.windows import StreamWindow
-from sbf_dask.staging import MAX_CHUNK_BYTES
 
 
 class RecordCutter:
     """One file, from its first record that no chunk has yet."""
 
-    def __init__(self, name: str, window: StreamWindow, backend: ReadBackend, wanted: int) -> None:
+    def __init__(self, name: str, window: StreamWindow, cutting: Cutting, wanted: int) -> None:
         self.name = name
         self.wanted = wanted  # bytes for the next chunk
         self.records = 0
         self._window = window
-        self._backend = backend
+        self._backend = cutting.backend
+        self._record_bytes = cutting.record_bytes
         self.header = header = bam.read_header(name, self._peek)
         self._start = Start("fastq", header.size, 0, b"") if header else sniff(name, window)
         self._position = self._start.text
@@ -42,6 +44,8 @@ class RecordCutter:
     def look(self, least: int) -> int:
         """How many records the next `wanted` bytes hold: fewer than `least` only at the end."""
         size = max(self.wanted, 1)
+        if not self.header:
+            size = affordable(self._window, self._start.format, self._position, size)
         while True:
             data = self._window.joined(self._position, self._position + size)
             is_final = len(data) < size
@@ -53,12 +57,13 @@ class RecordCutter:
             self._check_next(found, len(data), is_final)
             if is_final:
                 return count
-            if size > MAX_CHUNK_BYTES:
-                raise InputError(
-                    f"{self.name}: record {self.records + count + 1} is over "
-                    f"{size_text(MAX_CHUNK_BYTES)}, and this operation needs each record whole"
-                )
-            size *= 2
+            offset, lines = self._place(found, count)
+            if size - offset >= self._record_bytes:
+                error = refuse_record(self.name, self._record_bytes, self._next_title())
+                if isinstance(error, ChunkError):
+                    raise error.placed(self.records + count, self._lines + lines)
+                raise error
+            size = min(2 * size, offset + self._record_bytes)
 
     def _find(self, data: Array, is_final: bool) -> RecordStarts:
         if self.header:
@@ -105,11 +110,14 @@ class RecordCutter:
         return chunk
 
     def next_id(self) -> str:
+        return quoted_id(self._next_title())
+
+    def _next_title(self) -> bytes:
         assert self._seen is not None
         start = self._position + self._place(self._seen[1], 0)[0]
         start += bam.NAME_OFFSET if self.header else 1
-        title = self._peek(start, start + MAX_TITLE_BYTES)
-        return quoted_id(title.partition(b"\0")[0] if self.header else title)
+        title = self._peek(start, start + HEAD_BYTES)
+        return title.partition(b"\0")[0] if self.header else title
 
     def _peek(self, start: int, stop: int) -> bytes:
         return self._window.view(start, stop).tobytes()

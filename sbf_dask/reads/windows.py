@@ -1,7 +1,7 @@
 """What the chunker sees of an input, whether it can be read anywhere or only front to back."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -21,6 +21,9 @@ class Window(Protocol):
 
     def view(self, start: int, stop: int) -> np.ndarray:
         """Shorter than asked only at the end of the input."""
+
+    def samples(self, starts: Sequence[int], size: int) -> np.ndarray:
+        """Short views, one after the other, at less cost."""
 
     def take(self, start: int, stop: int) -> Text:
         """Hand out a chunk's text. Nothing before `stop` may be asked for afterwards."""
@@ -51,6 +54,11 @@ class TextWindow:
         first = start - start % _SLACK_BYTES
         return self._near(first)[start - first : stop - first]
 
+    def samples(self, starts: Sequence[int], size: int) -> np.ndarray:
+        inside = (start for start in starts if start < self._text.size)
+        views = (_read(self._text, start, start + size) for start in inside)
+        return np.concatenate([np.empty(0, np.uint8), *views])
+
     def take(self, start: int, stop: int) -> Text:
         self._taken = min(stop, self._text.size)
         return self._text.slice(start, self._taken)
@@ -74,6 +82,11 @@ class StreamWindow:
         parts = self._parts(start, stop)
         with self._backend.slot("cut"):
             return np.concatenate([np.empty(0, np.uint8), *map(self._backend.download, parts)])
+
+    def samples(self, starts: Sequence[int], size: int) -> np.ndarray:
+        parts = [part for start in starts for part in self._parts(start, start + size)]
+        with self._backend.slot("cut"):
+            return self._backend.download(self._backend.join(parts))
 
     def joined(self, start: int, stop: int) -> Array:
         """As `view`, but in the back end's memory."""
