@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sbf_dask.backends.base import Array, Kernels
+from sbf_dask.backends.lines import Fields, Lines
 from sbf_dask.backends.sums import Summed
 from sbf_dask.config import Config
 from sbf_dask.reads.backend import ReadBackend
@@ -65,5 +66,8 @@ class Backend(ReadBackend, Protocol):
         self, text: Array, starts: Array, stops: Array, compression: str | None
     ) -> list[np.ndarray]:
         """Those stretches of `text`, joined and compressed, as pieces in host memory."""
+
+    def format_lines(self, fields: Fields, most_bytes: int) -> Lines | None:
+        """None leaves it to Arrow: on the host, past `most_bytes`, or if an id is not ASCII."""
 
     def kernels(self, config: Config) -> Kernels: ...

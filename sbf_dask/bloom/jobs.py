@@ -8,6 +8,9 @@ import numpy as np
 from sbf_dask.backends.base import HIT, Array, Cut, Kernels, Symbols
 from sbf_dask.backends.evidence import PART_ITEMS
 from sbf_dask.backends.interface import Backend
+from sbf_dask.backends.lines import Lines
+from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.config import Config
 from sbf_dask.engine.run import Context, Extent
 from sbf_dask.reads.chunk import Chunk, Records
@@ -120,6 +123,14 @@ class Counted(NamedTuple):
     is_open: bool
     is_protein: bool
     parts: Parts | None
+    lines: Lines | None = None  # in place of `ids`. Those of records in parts are not to be used
+
+
+class LineForm(NamedTuple):
+    """What a device needs to write a TSV report's lines."""
+
+    call: Call
+    with_file: bool
 
 
 def tally_records(table: Table, records: Records) -> Array:
@@ -131,20 +142,27 @@ def count_records(table: Table, records: Records) -> np.ndarray:
     return table.backend.download(tally_records(table, records))
 
 
-def count_chunk(table: Table, chunk: Chunk, records: Records, planes: Array) -> Counted:
+def count_chunk(
+    table: Table, chunk: Chunk, records: Records, planes: Array, form: LineForm | None = None
+) -> Counted:
     """Its first and last records may be parts. The chunk's context must reach back `LOOK_BACK`."""
     backend, config, cut, parts = table.backend, table.config, Cut(), None
     if chunk.is_open or chunk.context is not None:
         lead, trail = chunk.margins(config.k, config.alphabet.symbol_width)
         cut = Cut(lead, trail + chunk.is_open, backend.xp.zeros((2, PART_ITEMS), np.uint64))
-    counts = backend.download(table.kernels.tally(planes, records, table.shards.total, cut))
+    tally = table.kernels.tally(planes, records, table.shards.total, cut)
+    lines = None
+    if form:
+        matched = table.kernels.call(tally, form.call)
+        lines = report_lines(backend, [chunk], [records], tally, [matched], form.with_file)
+    counts = backend.download(tally)
     counts[0, :1] -= len(chunk.context or b"")
     if cut.parts is not None:
         first, last = backend.download(cut.parts).astype(np.int64)
         parts = Parts(config, first, last if len(records) > 1 else first)
-    ids = records.ids and host_ids(backend, *records.ids)
+    ids = None if lines else records.ids and host_ids(backend, *records.ids)
     is_protein = wrong_alphabet(config, chunk)
-    return Counted(Extent.of(chunk, records), counts, ids, chunk.is_open, is_protein, parts)
+    return Counted(Extent.of(chunk, records), counts, ids, chunk.is_open, is_protein, parts, lines)
 
 
 def host_ids(backend: Backend, data: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -160,11 +178,12 @@ def hit_flags(backend: Backend, planes: Any, count: int) -> np.ndarray:
 @dataclass(frozen=True)
 class Query:
     with_ids: bool
+    form: LineForm | None = None
 
     def __call__(self, context: Context, chunk: Chunk) -> Counted:
         (table,) = context.tables
         records = context.backend.parse(chunk, table.config.alphabet.symbol_width, self.with_ids)
-        return count_chunk(table, chunk, records, table.probe(symbols_of(records)))
+        return count_chunk(table, chunk, records, table.probe(symbols_of(records)), self.form)
 
 
 class Detailed(NamedTuple):

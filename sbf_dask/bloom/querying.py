@@ -11,7 +11,7 @@ import pyarrow as pa
 from sbf_dask.backends.evidence import LOOK_BACK
 from sbf_dask.backends.sums import LENGTH_BINS
 from sbf_dask.bloom.calling import Call, check_call
-from sbf_dask.bloom.jobs import Query, detail
+from sbf_dask.bloom.jobs import LineForm, Query, detail
 from sbf_dask.bloom.reports import (
     QuerySummary,
     RecordHits,
@@ -30,10 +30,11 @@ from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.storage.atomic import AtomicOutputs, Target
-from sbf_dask.storage.report_file import open_report
+from sbf_dask.storage.report_file import TsvReport, is_parquet, open_report
 from sbf_dask.threads import core_count, map_ahead
 
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 17
+_REPORT_CHUNK_BYTES = 128 << 20  # so that writing starts early, and overlaps with reading
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,14 @@ class FastxQuery:
 
     def write(self, outputs: AtomicOutputs, target: Target) -> QuerySummary:
         schema, total = self.schema(), QuerySummary()
-        with open_report(outputs, target, schema) as writer, closing(self._rows(True)) as all_rows:
+        form = None if is_parquet(target) else LineForm(self.call, "file" in schema.names)
+        all_rows = self._rows(True, form)
+        with open_report(outputs, target, schema) as writer, closing(all_rows):
 
             def convert(rows: Rows) -> tuple[QuerySummary, Any]:
                 matched = self.call.matched(rows.counts)
+                if rows.lines and isinstance(writer, TsvReport):
+                    return rows.summary(matched), writer.number(rows.lines, rows.first)
                 return rows.summary(matched), writer.encode(report_batch(rows, matched, schema))
 
             for summary, encoded in map_ahead(convert, all_rows, ahead=max(core_count(), 2)):
@@ -86,9 +91,12 @@ class FastxQuery:
         with closing(self._results(detail, small)) as details:
             yield from whole_records(details, [source.name for source in self.inputs], self.call)
 
-    def _rows(self, with_ids: bool) -> Generator[Rows, None, None]:
+    def _rows(self, with_ids: bool, form: LineForm | None = None) -> Generator[Rows, None, None]:
         records, unjudged = 0, np.zeros(LENGTH_BINS, np.int64)
-        with closing(self._results(Query(with_ids), self._cutting())) as counted:
+        cutting = self._cutting()
+        if with_ids:
+            cutting = replace(cutting, chunk_bytes=min(cutting.chunk_bytes, _REPORT_CHUNK_BYTES))
+        with closing(self._results(Query(with_ids, form), cutting)) as counted:
             for rows in whole_rows(counted, [source.name for source in self.inputs]):
                 records += rows.counts.shape[1]
                 unjudged += length_histogram(*rows.counts[:2])

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sbf_dask.backends.base import COUNTS, PLAIN_COUNTS
 from sbf_dask.backends.evidence import joined
+from sbf_dask.backends.lines import Lines
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import Counted, Detailed
 
@@ -80,10 +81,12 @@ class Rows(NamedTuple):
     first: int
     counts: np.ndarray
     ids: pa.Array | None
+    lines: Lines | None = None  # in place of `ids`
 
     def slice(self, start: int, stop: int) -> "Rows":
         ids = None if self.ids is None else self.ids[start:stop]
-        return Rows(self.file, self.first + start, self.counts[:, start:stop], ids)
+        lines = self.lines and self.lines.slice(start, stop)
+        return Rows(self.file, self.first + start, self.counts[:, start:stop], ids, lines)
 
     def summary(self, matched: np.ndarray) -> QuerySummary:
         bases, kmers, hits = self.counts[:3].sum(axis=1, dtype=np.int64).tolist()
@@ -121,7 +124,8 @@ def whole_rows(
         if result.is_protein:
             logger.warning(protein_message(files[index]))
         ids = result.ids and binary_array(*result.ids)
-        rows = Rows(files[index], begun[index] - (unfinished is not None), result.counts, ids)
+        first = begun[index] - (unfinished is not None)
+        rows = Rows(files[index], first, result.counts, ids, result.lines)
         begun[index] += result.extent.records
         start, stop = 0, result.counts.shape[1]
         if unfinished is not None and result.parts:
@@ -136,6 +140,10 @@ def whole_rows(
         if result.is_open and result.parts:
             stop, part = stop - 1, result.parts.last
             unfinished = rows.slice(stop, stop + 1)
+            if result.lines:
+                name = np.frombuffer(result.lines.id(stop), np.uint8)
+                ids = binary_array(name, np.array([0, len(name)], np.int32))
+                unfinished = unfinished._replace(ids=ids, lines=None)
         if start < stop:
             yield rows.slice(start, stop)
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.interface import Backend
+from sbf_dask.backends.lines import Lines
 from sbf_dask.backends.sums import BY_CALL, Summed, Totals
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import host_ids, tally_records, wrong_alphabet
+from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.engine.run import Context, Extent
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.screening.pairs import check_mates
@@ -25,6 +27,11 @@ class Outlet(NamedTuple):
     compressions: tuple[str | None, ...]
 
 
+class ReportForm(NamedTuple):
+    is_tsv: bool
+    with_file: bool
+
+
 class Details(NamedTuple):
     """For the report. Columns are records in output order, so mates alternate."""
 
@@ -32,6 +39,10 @@ class Details(NamedTuple):
     ids: list[tuple[np.ndarray, np.ndarray]]  # for each file: bytes and int32 offsets
     counts: np.ndarray  # from each record's best filter
     called: np.ndarray  # a row for each filter
+
+
+class Reported(NamedTuple):
+    rows: Lines | Details
     is_first: bool
 
 
@@ -39,7 +50,7 @@ class Screened(NamedTuple):
     extent: Extent
     summary: ScreenSummary
     encoded: list[Encoded]  # for each file of each outlet
-    details: Details | None
+    reported: Reported | None
     protein_file: str | None  # given to a nucleotide filter
 
 
@@ -49,7 +60,7 @@ class ScreenJob:
     call: Call
     outlets: tuple[Outlet, ...]
     interleaved: bool
-    with_details: bool = False
+    report: ReportForm | None = None
     check_names: bool = True
 
     def __call__(self, context: Context, given: Chunk | tuple[Chunk, ...]) -> Screened:
@@ -62,7 +73,7 @@ class ScreenJob:
         loaded = [replace(c, text=backend.hold(t)) for c, t in zip(chunks, texts, strict=True)]
         widths = [table.config.alphabet.symbol_width for table in tables]
         parsed = {
-            width: [backend.parse(chunk, width, checks or self.with_details) for chunk in loaded]
+            width: [backend.parse(chunk, width, checks or bool(self.report)) for chunk in loaded]
             for width in set(widths)
         }
         sides = parsed[widths[0]]
@@ -87,7 +98,7 @@ class ScreenJob:
             Extent.of_mates(chunks, sides),
             self._summary(summed.totals, paired),
             self._encode(backend, files, summed.matched),
-            _details(backend, chunks, sides, summed) if self.with_details else None,
+            self.report and _reported(backend, self.report, chunks, sides, summed),
             chunks[0].file if is_protein else None,
         )
 
@@ -143,13 +154,19 @@ def _in_output_order(backend: Backend, tallies: list[list[Array]]) -> Array:
     return counts
 
 
-def _details(
-    backend: Backend, chunks: Sequence[Chunk], sides: Sequence[Records], summed: Summed
-) -> Details:
-    return Details(
+def _reported(
+    backend: Backend,
+    form: ReportForm,
+    chunks: Sequence[Chunk],
+    sides: Sequence[Records],
+    summed: Summed,
+) -> Reported:
+    calls = [summed.matched, *(summed.called if len(summed.called) > 1 else ())]
+    lines = form.is_tsv and report_lines(backend, chunks, sides, summed.best, calls, form.with_file)
+    rows = lines or Details(
         tuple(chunk.file for chunk in chunks),
         [host_ids(backend, *records.ids) for records in sides if records.ids],
         backend.download(summed.best),
         backend.download(summed.called).view(np.bool_),
-        chunks[0].is_first,
     )
+    return Reported(rows, chunks[0].is_first)

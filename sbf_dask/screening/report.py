@@ -9,7 +9,7 @@ import pyarrow as pa
 from sbf_dask.bloom.reports import Rows, binary_array, from_numpy, report_batch, report_schema
 from sbf_dask.screening.job import Details, Screened
 from sbf_dask.storage.atomic import AtomicOutputs, Target
-from sbf_dask.storage.report_file import open_report
+from sbf_dask.storage.report_file import TsvReport, open_report
 from sbf_dask.threads import map_ahead
 
 _CHUNKS_AHEAD = 4
@@ -28,8 +28,12 @@ def reported(
 
         def convert(numbered: tuple[int, Screened]) -> tuple[Screened, Any]:
             first, screened = numbered
-            assert screened.details is not None
-            return screened, writer.encode(_batch(screened.details, first, schema))
+            assert screened.reported is not None
+            if isinstance(rows := screened.reported.rows, Details):
+                return screened, writer.encode(_batch(rows, first, schema))
+            assert isinstance(writer, TsvReport)
+            sides = (len(rows.offsets) - 1) // screened.extent.records
+            return screened, writer.number(rows, first, sides)
 
         for screened, encoded in map_ahead(convert, _numbered(results), _CHUNKS_AHEAD):
             writer.write(encoded)
@@ -40,7 +44,7 @@ def _numbered(results: Iterable[Screened]) -> Generator[tuple[int, Screened], No
     """Each chunk that has records, with the position of its first record in its file."""
     first = 0
     for screened in results:
-        if screened.details and screened.details.is_first:
+        if screened.reported and screened.reported.is_first:
             first = 0
         if screened.extent.records:
             yield first, screened

@@ -13,6 +13,7 @@ from typing import Any
 from sbf_dask import __version__
 from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.engine.base import Progress
+from sbf_dask.engine.spreading import spread
 from sbf_dask.errors import InputError, SbfError, UsageError, writing
 from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import FastxInput
@@ -198,6 +199,8 @@ class SheetRequest:
         job = ScreenJob(named.names, self.call, outlets, self.interleaved)
         engine = named.engine()
         inputs = [task.reads.as_input() for task in tasks]
+        if len(inputs) < engine.devices:
+            inputs = [spread(engine, each) for each in inputs]
         under_way: dict[int, tuple[AtomicOutputs, SampleWriter]] = {}
         results = []
         with ExitStack() as stack:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from sbf_dask.bloom.calling import Call, check_call
 from sbf_dask.engine.base import Progress
 from sbf_dask.engine.ordering import results
+from sbf_dask.engine.spreading import spread
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.reads.inputs import FastxInput, Input, Sources, fastx_inputs
 from sbf_dask.reads.mates import MatedInput
 from sbf_dask.screening.filters import Filters, NamedFilters
-from sbf_dask.screening.job import Outlet, ScreenJob
+from sbf_dask.screening.job import Outlet, ReportForm, ScreenJob
 from sbf_dask.screening.names import check_name, name_of_file
 from sbf_dask.screening.outputs import SampleWriter
 from sbf_dask.screening.pairs import begin_as_mates
@@ -20,6 +21,7 @@ from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
 from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, is_stream
 from sbf_dask.storage.compression import compression_of
+from sbf_dask.storage.report_file import is_parquet
 
 
 def screen(
@@ -157,16 +159,17 @@ class ScreenRequest:
             for is_matched, targets in ((True, self.matched), (False, self.unmatched))
             if _named(targets)
         )
-        with_report = self.report is not None
-        job = ScreenJob(named.names, self.call, outlets, self.reads.interleaved, with_report)
+        with_file = len(self.reads.sources) > 1
+        form = None if self.report is None else ReportForm(not is_parquet(self.report), with_file)
+        job = ScreenJob(named.names, self.call, outlets, self.reads.interleaved, form)
         engine = named.engine()
         with AtomicOutputs() as outputs, ExitStack() as stack:
             empty = named.empty_summary(self.reads.paired)
             writer = SampleWriter(outputs, self.read_targets, empty)
-            events = engine.map(job, [self.reads.as_input()], engine.cutting(), progress)
+            sample = spread(engine, self.reads.as_input())
+            events = engine.map(job, [sample], engine.cutting(), progress)
             chunks = (screened for _, screened in stack.enter_context(closing(results(events))))
             if self.report is not None:
-                with_file = len(self.reads.sources) > 1
                 chunks = reported(chunks, outputs, self.report, named.names, with_file)
             for screened in stack.enter_context(closing(chunks)):
                 writer.add(screened)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, Protocol
 
+import numpy as np
 import pyarrow as pa
 
+from sbf_dask.backends.lines import Lines
 from sbf_dask.errors import UsageError, writing
 from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.storage.atomic import AtomicOutputs, Target
@@ -22,7 +24,7 @@ class ReportWriter(Protocol):
     def close(self) -> None: ...
 
 
-class _Tsv:
+class TsvReport:
     """Fields are never quoted: ids hold no white space, and scripts expect them as they are."""
 
     def __init__(self, name: str, file: BinaryIO, schema: pa.Schema) -> None:
@@ -39,8 +41,21 @@ class _Tsv:
             fields["file"] = pc.replace_substring_regex(fields["file"], "[\t\r\n]", " ")
         *leading, last = fields.values()
         ended = pc.binary_join_element_wise(last, _text(""), _text("\n"))
-        _, offsets, data = pc.binary_join_element_wise(*leading, ended, _text("\t")).buffers()
-        size = int.from_bytes(offsets[8 * len(batch) :][:8], "little")
+        return self._stored(pc.binary_join_element_wise(*leading, ended, _text("\t")))
+
+    def number(self, lines: Lines, first: int, sides: int = 1) -> Any:
+        """As `encode`, for lines that lack only their numbers. Each number serves `sides` lines."""
+        import pyarrow.compute as pc
+
+        count, kind = len(lines.offsets) - 1, pa.large_string()
+        numbers = pa.py_buffer(np.arange(first * sides, first * sides + count) // sides)
+        heads = pa.Array.from_buffers(pa.int64(), count, [None, numbers]).cast(kind)
+        tails = pa.Array.from_buffers(kind, count, [None, *map(pa.py_buffer, lines[::-1])])
+        return self._stored(pc.binary_join_element_wise(heads, tails, _text("")))
+
+    def _stored(self, lines: pa.Array) -> Any:
+        _, offsets, data = lines.buffers()
+        size = int.from_bytes(offsets[8 * len(lines) :][:8], "little")
         return compress(memoryview(data[:size]), self._compression)
 
     def write(self, encoded: Any) -> None:
@@ -64,21 +79,25 @@ def _text(value: str) -> pa.Scalar:
     )[0]
 
 
+def is_parquet(target: Target) -> bool:
+    return os.fspath(target).lower().endswith(".parquet")
+
+
 @contextmanager
 def open_report(
     outputs: AtomicOutputs, target: Target, schema: pa.Schema
 ) -> Iterator[ReportWriter]:
     name = os.fspath(target)
-    if compression_of(name) and os.path.splitext(name)[0].lower().endswith(".parquet"):
+    if compression_of(name) and is_parquet(os.path.splitext(name)[0]):
         raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
     writer: ReportWriter
     with ExitStack() as stack:
-        if name.lower().endswith(".parquet"):
+        if is_parquet(name):
             from sbf_dask.storage.parquet_report import ParquetReport  # slow to import
 
             writer = ParquetReport(name, outputs.open(target), schema)
             stack.callback(writer.abandon)
         else:
-            writer = _Tsv(name, outputs.open(target), schema)
+            writer = TsvReport(name, outputs.open(target), schema)
         yield writer
         writer.close()

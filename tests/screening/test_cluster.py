@@ -10,8 +10,17 @@ import pytest
 from sbf_dask import DistributedFilter, InputError, UsageError, screen, screen_samples
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask import engine
+from sbf_dask.reads.codecs import compress, ending
 from tests.oracle import fastq
-from tests.screening.world import GENOMES, content, filter_of, pairs, saved, without_host
+from tests.screening.world import (
+    GENOMES,
+    content,
+    filter_of,
+    interleave,
+    pairs,
+    saved,
+    without_host,
+)
 
 FIRSTS, SECONDS = pairs(150)
 OUTPUTS = ("matched", "unmatched", "unmatched2", "report", "summary")
@@ -55,6 +64,21 @@ def test_every_output_is_the_same_as_on_one_device(load, mates, tmp_path, placem
 
     with load("host", placement) as host, load("phix", "sharded") as phix:
         assert outputs_of([host, phix]) == outputs_of(list(map(filter_of, GENOMES.values())))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_all_workers_read_plain_and_bgzf_pairs(load, tmp_path, monkeypatch, interleaved):
+    tickets, submit = [], engine._Tasks.submit
+    monkeypatch.setattr(
+        engine._Tasks, "submit", lambda *given: tickets.append(given[2]) or submit(*given)
+    )
+    both = interleave(FIRSTS, SECONDS)
+    blocks = compress(fastq(both if interleaved else SECONDS), ".gz") + ending(".gz")
+    files = saved(tmp_path / "1", FIRSTS), saved(tmp_path / "2", blocks)
+    with load("host", "replicated") as host:
+        screen(host, *files[interleaved:], interleaved=interleaved, unmatched=tmp_path / "out")
+    assert content(tmp_path / "out") == fastq(without_host(both))
+    assert {type(ticket).__name__ for ticket in tickets} == {"Chunk", "MateRange"}
 
 
 def test_a_mismatch_met_on_a_worker_keeps_its_place(load, mates):

@@ -8,6 +8,7 @@ import numpy as np
 from sbf_dask.backends.cpu import counting, screening
 from sbf_dask.backends.cpu.indexing import HostIndexing
 from sbf_dask.backends.cpu.kernels import CpuKernels
+from sbf_dask.backends.lines import Fields
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.host import free_memory
 from sbf_dask.reads import parser
@@ -66,6 +67,9 @@ class CpuBackend(HostReading, HostIndexing):
     check_mates = staticmethod(screening.check_mates)
     sum_records = staticmethod(screening.sum_records)
     encode = staticmethod(screening.encode)
+
+    def format_lines(self, fields: Fields, most_bytes: int) -> None:
+        """Arrow formats them on the driver's threads."""
 
     def kernels(self, config: Config) -> CpuKernels:
         return CpuKernels(config)

@@ -18,6 +18,7 @@ from sbf_dask.backends.gpu import (
     deflater,
     indexing,
     parser,
+    reporting,
     screening,
     small_files,
     transfers,
@@ -169,6 +170,7 @@ class GpuBackend:
         return parse_on_host(chunk, self.download(text), symbol_width, with_ids).moved(self.upload)
 
     check_mates = staticmethod(screening.check_mates)
+    format_lines = staticmethod(reporting.format_lines)
     sum_records = staticmethod(screening.sum_records)
 
     def encode(

@@ -11,6 +11,8 @@ from sbf_dask.backends.lines import Fields, Lines
 
 def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
     ids, records, columns = fields.ids, len(fields.numbers[0]), len(fields.numbers)
+    if not records:
+        return None
     numbers = cupy.empty((columns, records), np.uint32)
     for row, column in enumerate(fields.numbers):
         numbers[row] = column
@@ -23,7 +25,7 @@ def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
     Program("report.cu").launch_each("write_lines", records, *table, sizes, None, is_foreign)
     offsets = cupy.cumsum(sizes)
     on_host = download(offsets)
-    if not 0 < on_host[-1] <= most_bytes or download(is_foreign)[0]:
+    if on_host[-1] > most_bytes or download(is_foreign)[0]:
         return None
     data = byte_buffer(int(on_host[-1]))
     Program("report.cu").launch_each("write_lines", records, *table, offsets, data, None)

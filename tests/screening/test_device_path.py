@@ -1,0 +1,137 @@
+"""The GPU does the work itself, says when it cannot, and keeps the reads that the CPU keeps."""
+
+import gzip
+import io
+import logging
+import lzma
+import os
+import random
+import shutil
+import signal
+
+import pytest
+
+from sbf_dask import DistributedFilter, Filter, screen
+from sbf_dask.cluster.launch import ClusterOptions, connect
+from sbf_dask.reads import codecs, parser, streams, text
+from tests.oracle import fasta, fastq
+from tests.reads.gzip_samples import member
+from tests.screening.world import GENOMES, content, filter_of, pairs, saved, with_host, without_host
+
+pytestmark = pytest.mark.gpu
+
+MATES = [[(title, letters or "N") for title, letters in side] for side in pairs(300)]
+STORED = {
+    "plain": bytes,
+    "gzip": lambda data: member(random.Random(0), data, 6, 0, 3000),
+    "members": lambda data: gzip.compress(data[:777]) + member(random.Random(1), data[777:], 1, 0),
+    "bgzf": lambda data: codecs.compress(data, ".gz") + codecs.ending(".gz"),
+}
+
+
+@pytest.fixture(scope="module")
+def host():
+    return filter_of(GENOMES["host"], backend="gpu", chunk_size=1 << 15)
+
+
+@pytest.fixture
+def without_the_host(monkeypatch):
+    """Any use of the host's parser, inflater, deflater or TSV fields fails the test."""
+
+    def forbid():
+        for owner, name in (
+            (parser, "_scan"),
+            (streams.SerialStream, "read"),
+            ("sbf_dask.backends.gpu.decoding", "Takeover"),
+            ("sbf_dask.backends.gpu.backend", "compress"),
+            ("sbf_dask.storage.report_file.TsvReport", "encode"),
+        ):
+            target = (f"{owner}.{name}",) if isinstance(owner, str) else (owner, name)
+            monkeypatch.setattr(*target, None)
+
+    return forbid
+
+
+@pytest.mark.parametrize(
+    ("stored", "write", "piped"),
+    [
+        ("gzip", fastq, False),
+        ("gzip", fasta, True),
+        ("members", fastq, True),
+        ("bgzf", fastq, False),
+        ("plain", fasta, False),
+    ],
+)
+def test_the_gpu_alone_gives_the_same_files_as_the_cpu(
+    host, tmp_path, monkeypatch, without_the_host, stored, write, piped
+):
+    files = [saved(tmp_path / str(n), STORED[stored](write(side))) for n, side in enumerate(MATES)]
+    outputs = {name: tmp_path / f"{name}.gz" for name in ("matched", "unmatched", "unmatched2")}
+    outputs |= {name: tmp_path / name for name in ("report", "summary")}
+
+    def written(by):
+        screen(by, *(io.BytesIO(f.read_bytes()) if piped else f for f in files), **outputs)
+        return [content(path) for path in outputs.values()]
+
+    expected = written(filter_of(GENOMES["host"]))
+    assert expected[1:3] == [write(without_host(side)) for side in MATES]
+    without_the_host()
+    monkeypatch.setattr(text.BgzfText, "_inflate", None)
+    assert written(host) == expected
+
+
+@pytest.mark.parametrize("stored", STORED)
+@pytest.mark.parametrize("write", [fastq, fasta])
+def test_the_gpu_alone_builds_and_queries(host, tmp_path, without_the_host, stored, write):
+    reads = saved(tmp_path / "reads", STORED[stored](write(with_host(MATES[0]))))
+
+    def written(backend):
+        with Filter(host.config, 1 << 18, backend) as built:
+            built.insert_fastx(reads)
+            built.query_fastx([reads, reads], tmp_path / "report")
+            return built.load_factor(), (tmp_path / "report").read_bytes()
+
+    expected = written("cpu")
+    without_the_host()
+    assert written("gpu") == expected
+
+
+@pytest.mark.parametrize(
+    ("stored", "warned"),
+    [
+        (STORED["gzip"], []),
+        (lzma.compress, ["decompressed"]),
+        (lambda data: data.replace(b"\n@", b"\n\n@"), ["parsed"]),
+    ],
+)
+def test_a_run_says_when_the_host_did_much_of_the_work(host, tmp_path, caplog, stored, warned):
+    files = [saved(tmp_path / str(n), stored(fastq(side))) for n, side in enumerate(MATES)]
+    with caplog.at_level(logging.WARNING, "sbf_dask.engine.host_work"):
+        assert screen(host, *files).records == 600
+    said = [each.args for each in caplog.records if each.name.endswith("host_work")]
+    assert [(work, count == chunks) for _, count, chunks, work, _ in said] == [
+        (work, True) for work in warned
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="an emulated GPU fails as a CPU does")
+def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_path):
+    files = [saved(tmp_path / f"{n}.gz", fastq(side) * 200) for n, side in enumerate(MATES)]
+    host.save(tmp_path / "host.sbf")
+    outputs, done = {name: tmp_path / f"{name}.gz" for name in ("unmatched", "unmatched2")}, []
+    with (
+        connect(ClusterOptions("gpu", workers=2)) as client,
+        DistributedFilter.load(tmp_path / "host.sbf", client, "gpu", chunk_size=1 << 21) as shared,
+    ):
+        workers = list(client.run(os.getpid).values())
+
+        def kill_all_once(size):
+            done.append(size)
+            for process in workers * (len(done) == 3):
+                os.kill(process, signal.SIGKILL)
+
+        screen(shared, *files, **outputs, progress=kill_all_once)
+    assert len(done) > 3 + 8 * 2  # more than were in flight
+    assert [content(path) for path in outputs.values()] == [
+        fastq(without_host(side)) * 200 for side in MATES
+    ]
