@@ -76,8 +76,12 @@ def test_the_gpu_alone_gives_the_same_files_as_the_cpu(
     expected = written(filter_of(GENOMES["host"]))
     assert expected[1:3] == [write(without_host(side)) for side in MATES]
     without_the_host()
-    monkeypatch.setattr(text.BgzfText, "_inflate", None)
+    peeks, inflate = [], text.BgzfText._inflate
+    monkeypatch.setattr(
+        text.BgzfText, "_inflate", lambda *given: peeks.append(len(given[1])) or inflate(*given)
+    )
     assert written(host) == expected
+    assert sum(peeks) < 100  # enough to tell BAM from text
 
 
 @pytest.mark.parametrize("stored", STORED)
@@ -89,7 +93,7 @@ def test_the_gpu_alone_builds_and_queries(host, tmp_path, without_the_host, stor
         with Filter(host.config, 1 << 18, backend) as built:
             built.insert_fastx(reads)
             built.query_fastx([reads, reads], tmp_path / "report")
-            return built.load_factor(), (tmp_path / "report").read_bytes()
+            return built.load_factor, (tmp_path / "report").read_bytes()
 
     expected = written("cpu")
     without_the_host()
@@ -135,3 +139,18 @@ def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_p
     assert [content(path) for path in outputs.values()] == [
         fastq(without_host(side)) * 200 for side in MATES
     ]
+
+
+@pytest.mark.parametrize("odd_id", ["é", "\udcff", "x"])
+def test_reports_are_the_same_with_split_records_odd_ids_and_several_filters(tmp_path, odd_id):
+    records = [*MATES[0][:30], ("long x", GENOMES["host"]), (odd_id, "A"), *MATES[1][:30]]
+    stored = "".join(f">{title}\n{letters}\n" for title, letters in records)
+    reads = saved(tmp_path / "a\tb\udcff.fa", stored.encode(errors="surrogateescape"))
+
+    def reports(backend):
+        filters = [filter_of(each, backend=backend, chunk_size=2000) for each in GENOMES.values()]
+        filters[0].query_fastx([reads, reads], tmp_path / "query.tsv")
+        screen(filters, [reads, reads], report=tmp_path / "screen.tsv")
+        return [(tmp_path / name).read_bytes() for name in ("query.tsv", "screen.tsv")]
+
+    assert reports("gpu") == reports("cpu")

@@ -18,8 +18,8 @@ def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
         numbers[row] = column
     names = upload(np.frombuffer(b"".join([*fields.names, b"\0"]), np.uint8))
     name_offsets = upload(np.cumsum([0, *map(len, fields.names)]))
-    table = (*ids[0], *ids[-1], len(ids), numbers, columns, records, names, name_offsets)
-    table += (fields.name_column if fields.names else columns,)
+    naming = (names, name_offsets, fields.name_column if fields.names else columns)
+    table = (*ids[0], *ids[-1], len(ids), numbers, columns, records, *naming)
 
     sizes, is_foreign = cupy.zeros(records + 1, np.int64), cupy.zeros(1, np.int64)
     Program("report.cu").launch_each("write_lines", records, *table, sizes, None, is_foreign)
