@@ -32,6 +32,7 @@ class Staging:
     chunk_size: int | None = None
     cap_bytes: int | None = None
     largest_chunk: int = MAX_CHUNK_BYTES  # lowered where memory is short
+    record_bytes: int = MAX_CHUNK_BYTES  # the largest record that may be kept whole
 
     def __post_init__(self) -> None:
         if self.chunk_size is not None:
@@ -58,6 +59,13 @@ class Staging:
         size = self.chunk_bytes(backend)
         while self.cap_bytes is None and (size := size // 2) >= _LEAST_SHRUNK_CHUNK_BYTES:
             yield replace(self, largest_chunk=size)
+
+    def under_cap(self, room: int) -> "Staging":
+        """For the `room` that a user's cap leaves. A whole record must fit it, as chunks do."""
+        return replace(self, record_bytes=min(room // _BYTES_PER_INPUT_BYTE, MAX_CHUNK_BYTES))
+
+    def least_reserve_bytes(self, backend: str) -> int:
+        return min(choice.reserve_bytes(backend) for choice in self.choices(backend))
 
     def reserve_bytes(self, backend: str) -> int:
         """What a filter must leave free."""

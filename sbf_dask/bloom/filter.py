@@ -76,7 +76,7 @@ class Filter(FilterOperations):
                 f"{foreign_pool_note(chosen.name)}; use a smaller filter or chunk size, or what is "
                 "free on the workers of a cluster (in Python, a DistributedFilter)"
             )
-        self._staging = staging
+        self._staging = staging if worker_memory is None else staging.under_cap(free - needed)
         self._backend_name = chosen.name
         self._open_table: Table | None = Table(chosen, config, self._shards, range(self._shards))
 

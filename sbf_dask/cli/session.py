@@ -4,9 +4,9 @@ Dask is imported only for a cluster, and only once the arguments are checked.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from sbf_dask.backends import gpu_count, resolve_backend, select_backend
@@ -15,6 +15,7 @@ from sbf_dask.config import Config
 from sbf_dask.errors import size_text
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target
+from sbf_dask.storage.filter_file import FilterFile
 from sbf_dask.threads import core_count, cores_limited
 
 if TYPE_CHECKING:
@@ -75,17 +76,40 @@ class Session:
         if self.client is None:
             from sbf_dask.engine.local import LocalEngine
 
-            return LocalEngine(select_backend(self.backend), self.options.staging)
+            return LocalEngine(select_backend(self.backend), self._staging_alone())
         from sbf_dask.engine.dask.engine import DaskEngine
         from sbf_dask.engine.dask.workers import Workers
 
-        return DaskEngine(Workers(self.client, self.backend), self.options.staging)
+        return DaskEngine(Workers(self.client, self.backend), self._staging_alone())
+
+    def _staging_alone(self) -> Staging:
+        choices, cap = [*self.options.staging.choices(self.backend)], self.options.worker_memory
+        fitting = (each for each in choices if not cap or each.reserve_bytes(self.backend) <= cap)
+        return next(fitting, choices[-1])
 
     def create(self, config: Config, bits: int) -> "FilterOperations":
         return self._filter(lambda kind, **options: kind(config, bits, **options), "sharded")
 
     def load(self, path: Target, placement: str = "auto") -> "FilterOperations":
         return self._filter(lambda kind, **options: kind.load(path, **options), placement)
+
+    @contextmanager
+    def load_all(
+        self, paths: Sequence[Target], placement: str
+    ) -> Iterator[list["FilterOperations"]]:
+        """For one pass. Each is allowed its share of the cap, and the room for chunks."""
+        caps = [self.options.worker_memory] * len(paths)
+        if (cap := caps[0]) and len(paths) > 1:
+            sizes = [FilterFile.open(path).bits // 8 for path in paths]
+            least = self.options.staging.least_reserve_bytes(self.backend)
+            held = min(sum(sizes), max(cap - least, 0))
+            caps = [cap - held + held * size // sum(sizes) for size in sizes]
+        with ExitStack() as stack:
+            sessions = (replace(self, options=replace(self.options, worker_memory=c)) for c in caps)
+            yield [
+                stack.enter_context(session.load(path, placement))
+                for session, path in zip(sessions, paths, strict=True)
+            ]
 
     def _filter(
         self, make: Callable[..., "FilterOperations"], placement: str

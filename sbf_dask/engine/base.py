@@ -60,7 +60,8 @@ class Engine(ABC):
         """With no `k`, every record stays whole."""
         staging, name = self.staging, self.backend_name
         chunk_bytes = staging.chunk_bytes(name) if k else staging.whole_record_chunk_bytes(name)
-        return Cutting(chunk_bytes, staging.stream_chunk_bytes(name), k, symbol_width)
+        sizes = chunk_bytes, staging.stream_chunk_bytes(name)
+        return Cutting(*sizes, k, symbol_width, record_bytes=staging.record_bytes)
 
     def map(
         self,

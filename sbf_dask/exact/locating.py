@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -90,12 +90,7 @@ class Search:
     def _pieces(self, form: Form) -> Generator[tuple[int, int, Any], None, None]:
         """Each piece of output, with its input's number and its chunk's first record."""
         job = Locate(self.index, self.options, self.every, form, self.memory)
-        usual = self.engine.cutting()
-        cutting = replace(
-            usual,
-            chunk_bytes=self.memory.chunk_bytes(usual.chunk_bytes),
-            stream_chunk_bytes=self.memory.chunk_bytes(usual.stream_chunk_bytes),
-        )
+        cutting = self.memory.fitted(self.engine.cutting())
         events = self.engine.map(job, self.inputs, cutting, self.progress)
         begun = [0] * len(self.inputs)
         warned: set[tuple[int, str]] = set()

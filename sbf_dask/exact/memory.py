@@ -1,14 +1,16 @@
 """How a search shares out a worker's memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sbf_dask.engine.base import Engine
 from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.exact.index_file import IndexFile
+from sbf_dask.reads.chunker import Cutting
 from sbf_dask.staging import SLOTS
 
 _LEAST_ROOM = 8 << 20
 _BYTES_PER_INPUT_BYTE = 16
+_BYTES_PER_READ_BYTE = 64  # a read is never split between batches
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,16 @@ class SearchMemory:
     def quarter(self) -> int | None:
         return self.room and self.room // 4
 
-    def chunk_bytes(self, usual: int) -> int:
+    def fitted(self, cutting: Cutting) -> Cutting:
         if self.room is None:
-            return usual
-        return min(usual, self.room // 2 // (SLOTS * _BYTES_PER_INPUT_BYTE))
+            return cutting
+        most = self.room // 2 // (SLOTS * _BYTES_PER_INPUT_BYTE)
+        return replace(
+            cutting,
+            chunk_bytes=min(cutting.chunk_bytes, most),
+            stream_chunk_bytes=min(cutting.stream_chunk_bytes, most),
+            record_bytes=min(cutting.record_bytes, self.room // _BYTES_PER_READ_BYTE),
+        )
 
 
 def checked_room(file: IndexFile, cap: int, filter_bytes: int = 0) -> int:

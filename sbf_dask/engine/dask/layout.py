@@ -96,8 +96,11 @@ def plan_layout(
         room = [max(free - choice.reserve_bytes(backend), 0) // shard_bytes for free in available]
         if (min(room) if replicated else sum(room)) >= shards:
             bounds = (shards * before // sum(room) for before in accumulate(room, initial=0))
+            if cap is not None:
+                held = shards * shard_bytes * (sum(room) if replicated else max(room)) // sum(room)
+                choice = choice.under_cap(max(available) - held)
             return ShardLayout(tuple(workers), tuple(bounds), replicated, choice, readers)
-    reserve = min(choice.reserve_bytes(backend) for choice in staging.choices(backend))
+    reserve = staging.least_reserve_bytes(backend)
     each = (f"{w.name}: {size_text(n)}{w.note}" for w, n in zip(workers, available, strict=True))
     everywhere = placement == "replicated"
     raise ResourceError(
