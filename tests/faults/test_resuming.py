@@ -40,6 +40,8 @@ def stop_insert(source, checkpoint, chunks, *held):
     def count(_):
         if not next(left):
             raise Stop
+        if os.path.exists(checkpoint):
+            shutil.copy(checkpoint, "earlier")
 
     left = iter(range(chunks, -1, -1))
     with pytest.raises(Stop):
@@ -58,18 +60,16 @@ def assert_resumes_to(*sequences, held=()):
     assert not list(Path().glob("*kept*"))
 
 
-@pytest.mark.parametrize(("source", "chunks"), [("b.fa", 4), ("a.fa", 1)], ids=["other", "older"])
-def test_a_place_is_never_used_with_another_filter(source, chunks, caplog):
+@pytest.mark.parametrize("held", [OTHER, GENOME[:500]], ids=["other", "older"])
+def test_a_place_is_never_used_with_another_filter(held, caplog):
     stop_insert("a.fa", "kept", 4)
-    stop_insert(source, "stray", chunks)
-    os.replace("stray", "kept")
+    filter_of(held).save("kept")
     assert_resumes_to(GENOME)
     assert "starting anew" in caplog.text
 
 
 def test_a_kill_between_the_two_renames_costs_one_interval(caplog):
     stop_insert("a.fa", "kept", 3)
-    stop_insert("a.fa", "earlier", 2)
     os.replace("earlier", "kept")
     assert_resumes_to(GENOME)
     assert "resuming from" in caplog.text
