@@ -12,15 +12,30 @@ intrinsic: Any = extending.intrinsic  # Numba's stubs count the typing context a
 inlined: Any = extending.register_jitable(forceinline=True)
 
 
-def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+def element(context: Any, builder: Any, kind: Any, items: Any, index: Any) -> Any:
+    """The address of an item of an array, or of one after a pointer."""
+    if isinstance(kind, types.Array):
+        items = context.make_array(kind)(context, builder, items).data
+    return builder.gep(items, [index])
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Any:
+    """To a contiguous array, which the caller keeps alive.
+
+    Numba counts references, atomically, each time an array is passed to a helper that branches.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(signature.args[0])(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
 
 
 @intrinsic
 def atomic_or(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _element(context, builder, signature, arguments)
+        address = element(context, builder, signature.args[0], *arguments[:2])
         builder.atomic_rmw("or", address, arguments[2], "monotonic")
 
     return types.void(array, types.int64, array.dtype), generate
@@ -29,7 +44,7 @@ def atomic_or(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def atomic_add(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _element(context, builder, signature, arguments)
+        address = element(context, builder, signature.args[0], *arguments[:2])
         builder.atomic_rmw("add", address, arguments[2], "monotonic")
 
     return types.void(array, types.int64, array.dtype), generate
@@ -38,7 +53,7 @@ def atomic_add(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _element(context, builder, signature, arguments)
+        address = element(context, builder, signature.args[0], *arguments[:2])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         read, keep_near, data = map(cgutils.int32_t, (0, 3, 1))
@@ -60,6 +75,14 @@ def multiply_high(_: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def popcount(_: Any, value: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, arguments: builder.ctpop(*arguments)
+
+
+@intrinsic
+def reversed_bits(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitreverse(arguments[0])
+
+    return types.uint64(types.uint64), generate
 
 
 @intrinsic

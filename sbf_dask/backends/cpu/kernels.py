@@ -83,7 +83,7 @@ class CpuKernels:
 
     def probe(self, shards: ShardRange, symbols: Symbols) -> np.ndarray:
         planes = np.empty((plane_count(self._config), plane_words(symbols.count)), np.uint32)
-        self._over(loops.probe, symbols, _range(shards), planes)
+        self._over(loops.probe, symbols, _range(shards), planes.view(np.uint64))
         return planes
 
     def tally(self, planes: np.ndarray, records: Records, shards: int, cut: Cut = UNCUT) -> Any:
@@ -91,7 +91,7 @@ class CpuKernels:
         if not len(records):
             return table
         scales, words = tally.Scales.of(self._config, shards), planes.view(np.uint64)
-        novel = np.empty((1, words.shape[1]), np.uint64)
+        novel = np.empty(words.shape[1], np.uint64)
         _spread(tally.find_novel, novel.size, words, scales.symbol_bits, novel, step=_SLICE // 16)
         pieces, lengths = _pieces(records, cut), _frozen(records.lengths)
         count, sums = pieces.shape[1], np.empty((len(COUNTS), pieces.shape[1]), np.uint32)

@@ -6,10 +6,20 @@ import numpy as np
 from numba import njit
 
 from sbf_dask.backends.base import HIT, LAST, QUALITY_PLANES, SKETCH_INDEX_BITS, SYMBOL, TILE, VALID
-from sbf_dask.backends.cpu.intrinsics import leading_zeros, multiply_high, prefetch
+from sbf_dask.backends.cpu.intrinsics import (
+    inlined,
+    leading_zeros,
+    multiply_high,
+    pointer,
+    prefetch,
+)
 from sbf_dask.backends.cpu.repeats import is_low_complexity, lowest_bits
 from sbf_dask.backends.cpu.scheme import (
+    INVALID_SYMBOLS,
+    LAST_WINDOWS,
     ONE,
+    SYMBOL_BITS,
+    VALID_WINDOWS,
     Scheme,
     Tile,
     add_run,
@@ -18,13 +28,14 @@ from sbf_dask.backends.cpu.scheme import (
     find_minimizers,
     hash_smers,
     list_runs,
-    load,
+    load_planes,
     low_bits,
     mark,
     mer,
     mer_masks,
     mix,
     new_tile,
+    run_shape,
     symbol_at,
     u64,
 )
@@ -36,18 +47,26 @@ Range = tuple[np.ndarray, int, int]  # words, shards in the filter, the first sh
 _PREFETCH_RUNS = 24
 
 
-@compiled()
+@inlined
 def _skip(tile: Tile, first: int, skipped: np.ndarray) -> None:
     if len(skipped):
-        for i in range(TILE):
-            tile.valid[i] &= ~(skipped[(first + i) >> 5] >> (i & 31)) & 1
+        for word in range(TILE // 64):
+            at = first // 32 + 2 * word
+            tile.planes[VALID_WINDOWS, word] &= ~(
+                u64(skipped[at + 1]) << u64(32) | u64(skipped[at])
+            )
+
+
+@inlined
+def _is_valid(tile: Tile, window: int) -> bool:
+    return tile.planes[VALID_WINDOWS, u64(window) >> u64(6)] >> u64(window & 63) & ONE != 0
 
 
 @compiled()
 def _find_runs(
     scheme: Scheme, tile: Tile, text: Text, first: int, skipped: np.ndarray, total_shards: int
 ) -> int:
-    load(scheme, tile, text[0], text[1], text[2], first)
+    load_planes(scheme, tile, text[0], text[1], text[2], first)
     _skip(tile, first, skipped)
     find_minimizers(scheme, tile, TILE + 1)
     return list_runs(scheme, tile, total_shards)
@@ -77,7 +96,8 @@ def _locate_ahead(shards: Range, tile: Tile, run: int) -> int:
 def insert(
     start: int, stop: int, scheme: Scheme, text: Text, shards: Range, skipped: np.ndarray
 ) -> int:
-    tile, inserted = new_tile(), 0
+    tile, inserted, shape = new_tile(), 0, run_shape(scheme)
+    words, digests = pointer(shards[0]), pointer(tile.digests)
     for first in range(start, stop, TILE):
         runs = _find_runs(scheme, tile, text, first, skipped, shards[1])
         _prefetch_first(shards, tile)
@@ -86,7 +106,7 @@ def insert(
             at, length = _locate_ahead(shards, tile, run), tile.run_lengths[run]
             inserted += length
             if at >= 0:
-                add_run(scheme, shards[0], at, tile.digests, tile.run_starts[run], length)
+                add_run(shape, words, at, digests, tile.run_starts[run], length)
     return inserted
 
 
@@ -95,9 +115,10 @@ def probe(
     start: int, stop: int, scheme: Scheme, text: Text, shards: Range, planes: np.ndarray
 ) -> None:
     tile, nothing = new_tile(), np.empty(0, np.uint32)
-    words, digests, starts, lengths = shards[0], tile.digests, tile.run_starts, tile.run_lengths
+    words, digests, shape = pointer(shards[0]), pointer(tile.digests), run_shape(scheme)
+    starts, lengths = tile.run_starts, tile.run_lengths
     # Hits and the bits of their qualities, one place after the word that their run starts in.
-    found = np.zeros((1 + QUALITY_PLANES, TILE // 32 + 1), np.uint64)
+    found = np.zeros((TILE // 32 + 1, 1 + QUALITY_PLANES), np.uint64)
     for first in range(start, stop, TILE):
         runs = _find_runs(scheme, tile, text, first, nothing, shards[1])
         _prefetch_first(shards, tile)
@@ -106,47 +127,26 @@ def probe(
         for run in range(runs):
             at, begin = _locate_ahead(shards, tile, run), u64(starts[run])
             if at >= 0:
-                hits = find_hits(scheme, words, at, digests, starts[run], lengths[run])
+                hits = find_hits(shape, words, at, digests, starts[run], lengths[run])
                 hits <<= begin & u64(31)
                 if hits:
                     marks = scheme.qualities[bits_set(words, at)] << ONE | ONE
                     for plane in range(1 + QUALITY_PLANES):
-                        found[plane, (begin >> u64(5)) + ONE] |= hits * (marks >> u64(plane) & ONE)
-        valid, last = tile.valid.view(np.uint64), tile.last.view(np.uint64)
-        invalid, bits = tile.invalid.view(np.uint64), scheme.symbol_bits
-        for word in range(TILE // 32):
-            own = first // 32 + word
-            planes[VALID, own], planes[LAST, own] = _as_bits(valid, word), _as_bits(last, word)
+                        found[(begin >> u64(5)) + ONE, plane] |= hits * (marks >> u64(plane) & ONE)
+        for word in range(TILE // 64):
+            own, bits = first // 64 + word, scheme.symbol_bits
+            planes[VALID, own] = tile.planes[VALID_WINDOWS, word]
+            planes[LAST, own] = tile.planes[LAST_WINDOWS, word]
             for plane in range(1 + QUALITY_PLANES):
-                planes[HIT + plane, own] = found[plane, word + 1] | found[plane, word] >> u64(32)
+                before, low, high = (
+                    found[2 * word, plane],
+                    found[2 * word + 1, plane],
+                    found[2 * word + 2, plane],
+                )
+                planes[HIT + plane, own] = before >> u64(32) | low | high << u64(32)
             for bit in range(bits):
-                planes[SYMBOL + bit, own] = _symbol_plane(tile.forward, 32 * word, bit, bits)
-            planes[SYMBOL + bits, own] = _as_bits(invalid, word)
-
-
-@njit(inline="always")
-def _symbol_plane(forward: np.ndarray, first: int, bit: int, bits: int) -> Any:
-    """One bit of each of 32 symbols."""
-    plane = u64(0)
-    if bits == 2:
-        plane = forward[first] >> u64(bit) & u64(0x5555555555555555)
-        plane = (plane | plane >> u64(1)) & u64(0x3333333333333333)
-        plane = (plane | plane >> u64(2)) & u64(0x0F0F0F0F0F0F0F0F)
-        plane = (plane | plane >> u64(4)) & u64(0x00FF00FF00FF00FF)
-        plane = (plane | plane >> u64(8)) & u64(0x0000FFFF0000FFFF)
-        return plane | plane >> u64(16)
-    for i in range(32):
-        plane |= (forward[u64(first + i)] >> u64(bit) & ONE) << u64(i)
-    return plane
-
-
-@njit(inline="always")
-def _as_bits(flags: np.ndarray, word: int) -> Any:
-    """32 flags, from eight in each item."""
-    bits = u64(0)
-    for i in range(4):
-        bits |= flags[4 * word + i] * u64(0x0102040810204080) >> u64(56) << u64(8 * i)
-    return bits
+                planes[SYMBOL + bit, own] = tile.planes[SYMBOL_BITS + bit, word]
+            planes[SYMBOL + bits, own] = tile.planes[INVALID_SYMBOLS, word]
 
 
 @compiled(nogil=True)
@@ -189,6 +189,7 @@ def serve(
     Runs are laid end to end in a tile, and then hashed like any other text.
     """
     tile, strays, bits = new_tile(), 0, scheme.symbol_bits
+    words, digests, shape = pointer(shards[0]), pointer(tile.digests), run_shape(scheme)
     stride = scheme.longest_run + scheme.k - 1
     quality_shift = u64(8 * replies.itemsize - QUALITY_PLANES)
     for batch in range(start, stop, TILE // stride):
@@ -214,11 +215,11 @@ def serve(
             if at < 0:
                 strays += 1
             elif len(replies):
-                hits = find_hits(scheme, shards[0], at, tile.digests, run * stride, length)
-                quality = scheme.qualities[bits_set(shards[0], at)]
+                hits = find_hits(shape, words, at, digests, run * stride, length)
+                quality = scheme.qualities[bits_set(words, at)]
                 replies[batch + run] = hits | quality << quality_shift
             else:
-                add_run(scheme, shards[0], at, tile.digests, run * stride, length)
+                add_run(shape, words, at, digests, run * stride, length)
     return strays
 
 
@@ -240,10 +241,10 @@ def sketch(start: int, stop: int, scheme: Scheme, text: Text, skipped: np.ndarra
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
     for first in range(start, stop, TILE):
-        load(scheme, tile, text[0], text[1], text[2], first)
+        load_planes(scheme, tile, text[0], text[1], text[2], first)
         _skip(tile, first, skipped)
         for i in range(TILE):
-            if tile.valid[i]:
+            if _is_valid(tile, i):
                 hashed = mix(mer(tile.forward[i], tile.reverse[i], masks) + u64(0x9E3779B97F4A7C15))
                 rank = leading_zeros(hashed << u64(SKETCH_INDEX_BITS) | ONE) + 1
                 index = hashed >> u64(64 - SKETCH_INDEX_BITS)
@@ -256,9 +257,9 @@ def list_kmers(start: int, stop: int, scheme: Scheme, text: Text) -> np.ndarray:
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
     kmers, count = np.empty(stop - start, np.uint64), 0
     for first in range(start, stop, TILE):
-        load(scheme, tile, text[0], text[1], text[2], first)
+        load_planes(scheme, tile, text[0], text[1], text[2], first)
         for i in range(TILE):
-            if tile.valid[i]:
+            if _is_valid(tile, i):
                 kmers[count] = mer(tile.forward[i], tile.reverse[i], masks)
                 count += 1
     return kmers[:count]
@@ -277,9 +278,9 @@ def mask(
     tile, masks = new_tile(), mer_masks(scheme, scheme.k)
     lowest = lowest_bits(scheme)
     for first in range(start, stop, TILE):
-        load(scheme, tile, text[0], text[1], text[2], first)
+        load_planes(scheme, tile, text[0], text[1], text[2], first)
         for i in range(TILE):
-            if not tile.valid[i]:
+            if not _is_valid(tile, i):
                 continue
             kmer = mer(tile.forward[i], tile.reverse[i], masks)
             index = np.searchsorted(excluded, kmer)

@@ -9,9 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from sbf_dask.alphabet import INVALID
+from sbf_dask.alphabet import DNA, INVALID, MAX_SYMBOL_BITS
 from sbf_dask.backends.base import TILE, RunFormat
-from sbf_dask.backends.cpu.intrinsics import atomic_or, multiply_high, popcount
+from sbf_dask.backends.cpu.intrinsics import (
+    atomic_or,
+    inlined,
+    multiply_high,
+    pointer,
+    popcount,
+    reversed_bits,
+    trailing_zeros,
+)
+from sbf_dask.backends.cpu.vectors import (
+    DIGEST_LANES,
+    bytes_with,
+    changes,
+    digests_missed,
+    slide_down,
+    slide_up,
+)
 from sbf_dask.compiling import compiled
 from sbf_dask.config import Config, shard_qualities
 
@@ -19,6 +35,7 @@ from sbf_dask.config import Config, shard_qualities
 u64: Any = np.uint64
 ONE = u64(1)
 SPAN = TILE + 64  # a tile's symbols, with those of its last windows and of one more
+WORDS = SPAN // 64  # of a bit plane
 ROW = SPAN + 64  # of digests, with room for `find_hits` to read past the last
 
 
@@ -28,6 +45,7 @@ class Scheme(NamedTuple):
     m: int
     rounds: int
     canonical: bool
+    is_dna: bool
     symbol_bits: int
     symbol_width: int
     letter_count: int
@@ -35,21 +53,17 @@ class Scheme(NamedTuple):
     longest_run: int
     letter_codes: np.ndarray
     qualities: np.ndarray  # of a shard, by its bits set
-    kmers_with_smer: np.ndarray  # for each s-mer of a run, a bit for each k-mer that holds it
 
     @classmethod
     def of(cls, config: Config) -> "Scheme":
         alphabet, longest = config.alphabet, RunFormat.of(config).longest
-        smers = config.k - config.s + 1
-        tested = range(-(-(longest + smers - 1) // 16) * 16)
         return cls(
-            *(config.k, config.s, config.m, config.hashes // 4, config.canonical),
+            *(config.k, config.s, config.m, config.hashes // 4, config.canonical, alphabet == DNA),
             *(alphabet.symbol_bits, alphabet.symbol_width),
             *(len(alphabet.letters), alphabet.symbol_count),
             longest,
             alphabet.letter_codes,
             np.array(list(shard_qualities(config)), np.uint64),
-            np.array([(2**smers - 1 << j >> smers - 1) % 2**32 for j in tested], np.uint64),
         )
 
 
@@ -58,9 +72,9 @@ class Tile(NamedTuple):
 
     forward: np.ndarray  # the next 64 bits of symbols, the earliest lowest
     reverse: np.ndarray  # the reverse complement of those 32 bases
-    invalid: np.ndarray  # of symbols
-    valid: np.ndarray  # of windows
-    last: np.ndarray  # of its super-k-mer
+    planes: np.ndarray  # `WORDS` of bits each: see below
+    codes: np.ndarray  # of DNA
+    valid: np.ndarray  # a byte for each window
     keys: np.ndarray
     digests: np.ndarray  # a `ROW` for each round
     edges: np.ndarray
@@ -69,11 +83,16 @@ class Tile(NamedTuple):
     run_shards: np.ndarray
 
 
+# A tile's planes. The last is followed by one for each further bit of a symbol.
+VALID_WINDOWS, LAST_WINDOWS, INVALID_SYMBOLS, SYMBOL_BITS = range(4)
+
+
 @compiled()
 def new_tile() -> Tile:
-    u, i = np.zeros((4, SPAN), np.uint64), np.zeros((3, SPAN), np.int64)
-    flags, digests = np.zeros((3, SPAN), np.uint8), np.zeros(4 * ROW, np.uint64)
-    return Tile(u[0], u[1], flags[0], flags[1], flags[2], u[2], digests, i[0], i[1], i[2], u[3])
+    u, i = np.zeros((4, SPAN + 8), np.uint64), np.zeros((3, SPAN), np.int64)
+    planes = np.zeros((SYMBOL_BITS + MAX_SYMBOL_BITS, WORDS + 1), np.uint64)
+    flags, digests = np.zeros((2, SPAN + 64), np.uint8), np.zeros(4 * ROW, np.uint64)
+    return Tile(u[0], u[1], planes, flags[0], flags[1], u[2], digests, i[0], i[1], i[2], u[3])
 
 
 @njit(inline="always")
@@ -111,13 +130,51 @@ def symbol_at(scheme: Scheme, letters: np.ndarray, packed: np.ndarray, index: in
     return code
 
 
+@inlined
+def _apart(bits: Any) -> Any:
+    """The low 32 bits, each followed by a zero."""
+    bits &= u64(0xFFFFFFFF)
+    bits = (bits | bits << u64(16)) & u64(0x0000FFFF0000FFFF)
+    bits = (bits | bits << u64(8)) & u64(0x00FF00FF00FF00FF)
+    bits = (bits | bits << u64(4)) & u64(0x0F0F0F0F0F0F0F0F)
+    bits = (bits | bits << u64(2)) & u64(0x3333333333333333)
+    return (bits | bits << ONE) & u64(0x5555555555555555)
+
+
+@inlined
+def _reverse_complement(bases: Any) -> Any:
+    turned, low = reversed_bits(bases), u64(0x5555555555555555)
+    return (turned >> ONE & low | (turned & low) << ONE) ^ low << ONE
+
+
 @compiled()
-def load(
-    scheme: Scheme, tile: Tile, letters: np.ndarray, packed: np.ndarray, count: int, first: int
+def _load_bases(tile: Tile, letters: np.ndarray) -> None:
+    """With A=0, C=1, T=2 and G=3, a base's code is bits 1 and 2 of its letter."""
+    codes, planes, forward, reverse = tile.codes, tile.planes, tile.forward, tile.reverse
+    for i in range(len(letters)):
+        letter = np.uint8(letters[i] & 0xDF)
+        is_base = (letter | 2 == ord("C")) | (letter == ord("G")) | (letter | 1 == ord("U"))
+        codes[i] = letter if is_base else 0x80
+    codes[len(letters) :] = 0x80
+    words, turned = tile.keys, tile.digests
+    for word in range(WORDS + 1):
+        low, high = bytes_with(codes, 64 * word, 2), bytes_with(codes, 64 * word, 4)
+        planes[SYMBOL_BITS, word], planes[SYMBOL_BITS + 1, word] = low, high
+        planes[INVALID_SYMBOLS, word] = bytes_with(codes, 64 * word, 0x80)
+        words[2 * word] = _apart(low) | _apart(high) << ONE
+        words[2 * word + 1] = _apart(low >> u64(32)) | _apart(high >> u64(32)) << ONE
+    for word in range(2 * WORDS + 1):
+        turned[word] = _reverse_complement(words[word])
+    for word in range(2 * WORDS):
+        slide_down(forward, 32 * word, words[word], words[word + 1])
+        slide_up(reverse, 32 * word, turned[word], turned[word + 1])
+
+
+@compiled()
+def _load_symbols(
+    scheme: Scheme, tile: Tile, letters: np.ndarray, packed: np.ndarray, present: int, first: int
 ) -> None:
-    """Fill `forward`, `reverse` and `valid` from the symbols at `first`."""
-    present = min(SPAN, count - first)
-    forward, reverse, valid, codes = tile.forward, tile.reverse, tile.valid, tile.run_starts
+    forward, reverse, planes, codes = tile.forward, tile.reverse, tile.planes, tile.run_starts
     if scheme.symbol_width == 1 and not len(packed):
         own, table = letters[first : first + present], scheme.letter_codes
         for i in range(present):
@@ -126,16 +183,61 @@ def load(
         for i in range(present):
             codes[i] = symbol_at(scheme, letters, packed, first + i)
     codes[present:] = -1
-    for i in range(TILE):
-        tile.invalid[i] = codes[i] < 0
-    ahead, behind, streak, bits, k = u64(0), u64(0), 0, u64(scheme.symbol_bits), scheme.k
+    ahead, behind, bits, flags = u64(0), u64(0), u64(scheme.symbol_bits), tile.codes
     for step in range(SPAN):
         at = u64(SPAN - 1 - step)
-        streak = streak + 1 if codes[at] >= 0 else 0
         code = u64(max(codes[at], 0))
         ahead = ahead << bits | code
         behind = behind >> u64(2) | (code ^ u64(2)) << u64(62)
-        forward[at], reverse[at], valid[at] = ahead, behind, streak >= k
+        forward[at], reverse[at], flags[at] = ahead, behind, codes[at] < 0
+    for word in range(WORDS):
+        planes[INVALID_SYMBOLS, word] = bytes_with(flags, 64 * word, 1)
+    planes[INVALID_SYMBOLS, WORDS] = ~u64(0)
+    for bit in range(scheme.symbol_bits):
+        if bit % 8 == 0:
+            for i in range(TILE):
+                flags[i] = forward[i] >> u64(bit)
+        for word in range(TILE // 64):
+            planes[SYMBOL_BITS + bit, word] = bytes_with(flags, 64 * word, 1 << bit % 8)
+
+
+@compiled()
+def load_planes(
+    scheme: Scheme, tile: Tile, letters: np.ndarray, packed: np.ndarray, count: int, first: int
+) -> None:
+    """Fill `forward`, `reverse` and all planes but `LAST_WINDOWS` from the symbols at `first`."""
+    present, planes = min(SPAN, count - first), tile.planes
+    if scheme.is_dna and not len(packed):
+        _load_bases(tile, letters[first : first + present])
+    else:
+        _load_symbols(scheme, tile, letters, packed, present, first)
+    for word in range(WORDS):
+        spoiled, above, span = planes[INVALID_SYMBOLS, word], planes[INVALID_SYMBOLS, word + 1], 1
+        while span < scheme.k:
+            step = u64(min(span, scheme.k - span))
+            spoiled |= spoiled >> step | above << (u64(64) - step)
+            above, span = above | above >> step, 2 * span
+        planes[VALID_WINDOWS, word] = ~spoiled
+
+
+@compiled()
+def load(
+    scheme: Scheme, tile: Tile, letters: np.ndarray, packed: np.ndarray, count: int, first: int
+) -> None:
+    """As `load_planes`; and fill `valid`, and `run_starts` with each symbol's code or -1."""
+    load_planes(scheme, tile, letters, packed, count, first)
+    forward, valid, codes, mask = (
+        tile.forward,
+        tile.valid,
+        tile.run_starts,
+        low_bits(scheme.symbol_bits),
+    )
+    for word in range(WORDS):
+        windows, invalid = tile.planes[VALID_WINDOWS, word], tile.planes[INVALID_SYMBOLS, word]
+        for i in range(64):
+            at = u64(64 * word + i)
+            valid[at] = windows >> u64(i) & ONE
+            codes[at] = -1 if invalid >> u64(i) & ONE else np.int64(forward[at] & mask)
 
 
 @njit(inline="always")
@@ -158,17 +260,23 @@ def find_minimizers(scheme: Scheme, tile: Tile, windows: int) -> None:
         factor, offset, kept = u64(0x9E3779B97F4A7C15), u64(0x6A09E667F3BCC909), ~u64(0)
     else:
         factor, offset, kept = u64(0x9E3779B1), u64(0x6A09E667), u64(0xFFFFFFFF)
-    for i in range(windows + mmers - 1):
-        keys[i] = (mer(forward[i], reverse[i], masks) * factor + offset) & kept
+    # Each pass widens the sliding minimum up to four times, and the last one lands in `keys`.
+    passes = (mmers > 1) + (mmers > 4) + (mmers > 16)
+    source, target = (spare, keys) if passes % 2 else (keys, spare)
+    for i in range(u64(windows + mmers - 1)):
+        source[i] = (mer(forward[i], reverse[i], masks) * factor + offset) & kept
     done = 1
-    while done < mmers:  # each pass doubles the span of the sliding minimum
-        step = min(done, mmers - done)
-        done += step
-        later = keys[step:]
-        for i in range(windows + mmers - done):
-            spare[i] = min(keys[i], later[i])
-        for i in range(windows + mmers - done):
-            keys[i] = spare[i]
+    for _ in range(passes):
+        last = min(4 * done, mmers) - done
+        second, third, fourth = (
+            source[min(done, last) :],
+            source[min(2 * done, last) :],
+            source[last:],
+        )
+        done += last
+        for i in range(u64(windows + mmers - done)):
+            target[i] = min(min(source[i], second[i]), min(third[i], fourth[i]))
+        source, target = target, source
 
 
 @compiled()
@@ -176,7 +284,7 @@ def hash_smers(scheme: Scheme, tile: Tile, windows: int) -> None:
     """Call it after `find_minimizers`, which borrows `digests`."""
     forward, reverse, digests = tile.forward, tile.reverse, tile.digests
     masks = mer_masks(scheme, scheme.s)
-    for i in range(windows + scheme.k - scheme.s):
+    for i in range(u64(windows + scheme.k - scheme.s)):
         smer = mer(forward[i], reverse[i], masks)
         digests[i] = fold((smer * u64(0xD6E8FEB86659FD93) + u64(0xBB67AE8584CAA73B)) >> u64(32))
     for i in range(u64((scheme.rounds - 1) * ROW)):
@@ -185,56 +293,81 @@ def hash_smers(scheme: Scheme, tile: Tile, windows: int) -> None:
 
 @compiled()
 def list_runs(scheme: Scheme, tile: Tile, total_shards: int) -> int:
-    """Fill `last` and the arrays by run, and count the runs."""
-    valid, last, keys, edges = tile.valid, tile.last, tile.keys, tile.edges
-    for i in range(TILE):
-        last[i] = valid[i] & ((keys[i] != keys[i + 1]) | (valid[i + 1] ^ 1))
-    # Where super-k-mers and gaps start is unpredictable, so listing them takes no branch.
-    count, ended = u64(0), np.uint8(1)
-    for i in range(TILE):
-        edges[count] = i
-        count += u64(ended | (valid[i] ^ valid[max(i - 1, 0)]))
-        ended = last[i]
-    edges[count] = TILE
-    starts, lengths, shards, runs = tile.run_starts, tile.run_lengths, tile.run_shards, u64(0)
-    for edge in range(count):
-        start, stop = edges[edge], edges[edge + ONE]
-        shard = multiply_high(mix(keys[u64(start)]), u64(total_shards))
-        while start < stop and valid[u64(start)]:
-            starts[runs], shards[runs] = start, shard
-            lengths[runs] = min(stop - start, scheme.longest_run)
-            start, runs = start + scheme.longest_run, runs + ONE
+    """Fill `LAST_WINDOWS` and the arrays by run, and count the runs."""
+    planes, keys, starts, lengths = tile.planes, tile.keys, tile.run_starts, tile.run_lengths
+    stops, begun, ended, came_in = tile.edges, u64(0), u64(0), u64(0)
+    for word in range(TILE // 64):
+        valid = planes[VALID_WINDOWS, word]
+        following = valid >> ONE | planes[VALID_WINDOWS, word + 1] << u64(63)
+        goes_on = valid & following & ~changes(keys, 64 * word)
+        ends = planes[LAST_WINDOWS, word] = valid & ~goes_on
+        begins, came_in = valid & ~(goes_on << ONE | came_in), goes_on >> u64(63)
+        begun, ended = (
+            _list_bits(begins, 64 * word, pointer(starts), begun),
+            _list_bits(ends, 64 * word + 1, pointer(stops), ended),
+        )
+    stops[ended] = TILE
+    runs, longest, shards = begun, scheme.longest_run, tile.run_shards
+    for run in range(begun):
+        start, stop = starts[run], stops[run]
+        shards[run] = multiply_high(mix(keys[u64(start)]), u64(total_shards))
+        while stop - start > longest:  # its minimizer repeats
+            stop -= longest
+            starts[runs], lengths[runs], shards[runs] = stop, longest, shards[run]
+            runs += ONE
+        lengths[run] = stop - start
     return int(np.int64(runs))
 
 
-@njit(inline="always")
-def find_hits(
-    scheme: Scheme, words: np.ndarray, at: int, digests: np.ndarray, start: int, length: int
-) -> Any:
-    """Bit i: the shard at `words[at]` holds k-mer i of the run at `start`.
+@inlined
+def _list_bits(bits: Any, first: int, places: Any, count: Any) -> Any:
+    """Append the places of the set bits. Going on past the last costs less than a wrong branch."""
+    total = count + u64(popcount(bits))
+    while count < total:
+        for i in range(16):
+            places[count + u64(i)] = first + trailing_zeros(bits)
+            bits &= bits - ONE
+        count += u64(16)
+    return total
 
-    It tests the s-mers of the longest run, whatever the length, which makes it one vector loop.
-    """
-    a, b, c, d = words[u64(at)], words[u64(at + 1)], words[u64(at + 2)], words[u64(at + 3)]
-    missed, six, kmers_with = u64(0), u64(63), scheme.kmers_with_smer
-    for turn in range(scheme.rounds):
-        first = u64(turn * ROW + start)
-        for j in range(u64(len(kmers_with))):
-            digest = digests[first + j]
-            held = a >> (digest & six) & b >> (digest >> u64(8) & six)
-            held &= c >> (digest >> u64(16) & six) & d >> (digest >> u64(24) & six)
-            missed |= ((held & ONE) - ONE) & kmers_with[j]
+
+# S-mers in a k-mer, and rounds of hashing. The functions that take it take pointers, not arrays.
+RunShape = tuple[int, int]
+
+
+@inlined
+def run_shape(scheme: Scheme) -> RunShape:
+    return scheme.k - scheme.s + 1, scheme.rounds
+
+
+@inlined
+def find_hits(shape: RunShape, words: Any, at: int, digests: Any, start: int, length: int) -> Any:
+    """Bit i: the shard at `words[at]` holds k-mer i of the run at `start`."""
+    (smers, rounds), missed = shape, u64(0)
+    if rounds == 1 and smers == 4 and length <= DIGEST_LANES - 3:  # the defaults
+        missed = digests_missed(words, at, digests, start)
+        missed |= missed >> ONE
+        missed |= missed >> u64(2)
+    else:
+        for part in range(0, smers, 32):  # a run's windows and 32 s-mers more fit one word
+            lanes, reach, span = u64(0), min(smers - part, 32), 1
+            for first in range(0, length + reach - 1, DIGEST_LANES):
+                for turn in range(rounds):
+                    index = turn * ROW + start + part + first
+                    lanes |= digests_missed(words, at, digests, index) << u64(first)
+            while span < reach:
+                lanes |= lanes >> u64(min(span, reach - span))
+                span *= 2
+            missed |= lanes
     return ~missed & ((ONE << u64(length)) - ONE)
 
 
-@njit(inline="always")
-def add_run(
-    scheme: Scheme, words: np.ndarray, at: int, digests: np.ndarray, start: int, length: int
-) -> None:
+@inlined
+def add_run(shape: RunShape, words: Any, at: int, digests: Any, start: int, length: int) -> None:
     a = b = c = d = u64(0)
     six = u64(63)
-    for j in range(u64(start), u64(start + length + scheme.k - scheme.s)):
-        for turn in range(scheme.rounds):
+    for j in range(u64(start), u64(start + length + shape[0] - 1)):
+        for turn in range(shape[1]):
             digest = digests[u64(turn * ROW) + j]
             a, b = a | ONE << (digest & six), b | ONE << (digest >> u64(8) & six)
             c, d = c | ONE << (digest >> u64(16) & six), d | ONE << (digest >> u64(24) & six)
@@ -243,8 +376,8 @@ def add_run(
             atomic_or(words, at + offset, bits)
 
 
-@njit(inline="always")
-def bits_set(words: np.ndarray, at: int) -> int:
+@inlined
+def bits_set(words: Any, at: int) -> int:
     low = popcount(words[at]) + popcount(words[at + 1])
     return low + popcount(words[at + 2]) + popcount(words[at + 3])
 

@@ -1,6 +1,6 @@
 """From the probe's bit planes to counts and evidence: kernels/tally.cu and kernels/evidence.cuh.
 
-Planes are read here in words of 64 positions, and a position is unsigned.
+Planes are read here in words of 64 positions.
 """
 
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from sbf_dask.backends.cpu.intrinsics import (
     atomic_add,
     inlined,
     leading_zeros,
+    pointer,
     popcount,
     trailing_zeros,
 )
@@ -36,7 +37,10 @@ from sbf_dask.config import Config, symbol_worth
 _LENGTH, _KMERS, _HITS, _COVERED, _HIT_SHARDS, _SPARSE_HITS, _EVIDENCE, _REPEAT_ONLY = range(
     len(COUNTS)
 )
-_ALL, _HALF, _SIX, _LOW = ~u64(0), u64(32), u64(6), u64(63)
+_ALL, _HALF, _LOW = ~u64(0), u64(32), u64(63)
+
+
+Planes = tuple[Any, int]  # a pointer to the first, and the words in each
 
 
 class Scales(NamedTuple):
@@ -64,23 +68,23 @@ def _first_bits(count: Any) -> Any:
 
 
 @inlined
-def _bits_at(planes: np.ndarray, plane: int, position: int) -> Any:
+def _bits_at(planes: Planes, plane: int, position: int) -> Any:
     """The 64 bits from `position` on. Those past the plane's end are junk."""
-    word, shift = u64(position) >> _SIX, u64(position) & _LOW
-    above = planes[u64(plane), min(word + ONE, u64(planes.shape[1] - 1))]
-    return planes[u64(plane), word] >> shift | above << ONE << (_LOW - shift)
+    word, shift, first = position >> 6, u64(position) & _LOW, plane * planes[1]
+    above = planes[0][first + min(word + 1, planes[1] - 1)]
+    return planes[0][first + word] >> shift | above << ONE << (_LOW - shift)
 
 
 @inlined
-def _bits_before(planes: np.ndarray, plane: int, position: int, absent: Any) -> Any:
+def _bits_before(planes: Planes, plane: int, position: int, absent: Any) -> Any:
     """The 64 bits that end before `position`. Those before the plane's start are `absent`."""
     if position >= 64:
         return _bits_at(planes, plane, position - 64)
-    return planes[plane, 0] << ONE << u64(63 - position) | absent >> u64(position)
+    return planes[0][plane * planes[1]] << ONE << u64(63 - position) | absent >> u64(position)
 
 
 @inlined
-def _novel_half(planes: np.ndarray, stop: int, bits: int) -> Any:
+def _novel_half(planes: Planes, stop: int, bits: int) -> Any:
     """Of the 32 symbols before `stop`, those that do not continue a tandem repeat."""
     invalid = _bits_before(planes, SYMBOL + bits, stop, _ALL)
     low = _bits_before(planes, SYMBOL, stop, u64(0))
@@ -102,11 +106,12 @@ def _novel_half(planes: np.ndarray, stop: int, bits: int) -> Any:
 
 
 @compiled(nogil=True)
-def find_novel(first: int, end: int, planes: np.ndarray, bits: int, novel: np.ndarray) -> None:
-    """Fill those words of the one plane `novel` that may hold a symbol of a hit."""
+def find_novel(first: int, end: int, probed: np.ndarray, bits: int, novel: np.ndarray) -> None:
+    """Fill those words of the plane `novel` that may hold a symbol of a hit."""
+    planes = pointer(probed), probed.shape[1]
     for word in range(first, end):
         found = u64(0)
-        if planes[HIT, word] | planes[HIT, max(word - 1, 0)]:
+        if probed[HIT, word] | probed[HIT, max(word - 1, 0)]:
             for half in range(2):
                 stop = 64 * word + 32 * half + 32
                 if bits == 2:  # with a constant, the loops of the usual case unroll
@@ -114,14 +119,14 @@ def find_novel(first: int, end: int, planes: np.ndarray, bits: int, novel: np.nd
                 else:
                     part = _novel_half(planes, stop, bits)
                 found |= part << u64(32 * half)
-        novel[0, word] = found
+        novel[word] = found
 
 
 @inlined
-def _next_hit(planes: np.ndarray, flip: Any, at: int, limit: int) -> int:
+def _next_hit(planes: Planes, flip: Any, at: int, limit: int) -> int:
     """The first hit from `at`, or with all bits of `flip` set the first miss; or `limit`."""
     while at < limit:
-        bits = (planes[HIT, u64(at) >> _SIX] ^ flip) >> (u64(at) & _LOW)
+        bits = (planes[0][HIT * planes[1] + (at >> 6)] ^ flip) >> (u64(at) & _LOW)
         if bits:
             return min(at + trailing_zeros(bits), limit)
         at = (at | 63) + 1
@@ -129,7 +134,7 @@ def _next_hit(planes: np.ndarray, flip: Any, at: int, limit: int) -> int:
 
 
 @inlined
-def _count(planes: np.ndarray, plane: int, start: int, stop: int) -> int:
+def _count(planes: Planes, plane: int, start: int, stop: int) -> int:
     total = 0
     for at in range(start, stop, 64):
         total += popcount(_bits_at(planes, plane, at) & _first_bits(stop - at))
@@ -137,14 +142,14 @@ def _count(planes: np.ndarray, plane: int, start: int, stop: int) -> int:
 
 
 @inlined
-def _count_openings(planes: np.ndarray, start: int, stop: int) -> int:
+def _count_openings(planes: Planes, start: int, stop: int) -> int:
     """Windows of a stretch, past its first, that start a super-k-mer."""
     return _count(planes, LAST, start - 1, stop - 1)
 
 
 @inlined
 def _weigh_head(
-    scales: Scales, planes: np.ndarray, novel: np.ndarray, start: int, stop: int
+    scales: Scales, planes: Planes, novel: Planes, start: int, stop: int
 ) -> tuple[int, bool]:
     """A stretch's bits, before the read's length is allowed for; and whether it is a repeat."""
     grades = opening_grades = crowded_shards = unsure_symbols = symbols = strong = 0
@@ -178,9 +183,7 @@ def _weigh_head(
 
 
 @inlined
-def _weigh_tail(
-    scales: Scales, planes: np.ndarray, novel: np.ndarray, start: int, stop: int
-) -> int:
+def _weigh_tail(scales: Scales, planes: Planes, novel: Planes, start: int, stop: int) -> int:
     symbols = 0
     for at in range(start, stop, 64):
         sure = _bits_at(planes, GRADE + 2, at) | _bits_at(planes, GRADE + 3, at)
@@ -193,8 +196,8 @@ def sum_pieces(
     first: int,
     end: int,
     scales: Scales,
-    planes: np.ndarray,
-    novel: np.ndarray,
+    probed: np.ndarray,
+    novel_words: np.ndarray,
     pieces: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
@@ -202,7 +205,8 @@ def sum_pieces(
     sums: np.ndarray,
 ) -> None:
     """`pieces` has rows of records, starts and stops. `sums` counts repeats under `repeat_only`."""
-    k = scales.k
+    k, words = scales.k, len(novel_words)
+    planes, novel = (pointer(probed), words), (pointer(novel_words), words)
     for piece in range(first, end):
         record, own, limit = pieces[0, piece], pieces[1, piece], pieces[2, piece]
         chance_bits = 63 - leading_zeros(u64(lengths[record] // scales.symbol_width | 1))
