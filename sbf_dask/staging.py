@@ -47,8 +47,8 @@ class Staging:
         return min(size, self.cap_bytes // (SLOTS * _CAPPED_BYTES_PER_INPUT_BYTE))
 
     def whole_record_chunk_bytes(self, backend: str) -> int:
-        """On a GPU, screening has the other half for inflating ahead and for deflating."""
-        return self.chunk_bytes(backend) // (2 if backend == "gpu" else 1)
+        """Half on the CPU, which works on twice as many: each spends long on a single thread."""
+        return self.chunk_bytes(backend) // (2 if backend == "cpu" else 1)
 
     def stream_chunk_bytes(self, backend: str) -> int:
         return min(self.chunk_bytes(backend), self.chunk_size or _STREAM_CHUNK_BYTES)

@@ -16,17 +16,15 @@ from sbf_dask.reads.inputs import Input
 from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.table import Table
-from sbf_dask.threads import core_limit
+from sbf_dask.threads import core_count, core_limit
 
 _INTERRUPT_SECONDS = 0.2
 
 
 class _Threads:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, slots: int) -> None:
         self._run = run
-        self._pool = ThreadPoolExecutor(
-            min(SLOTS, core_limit()), thread_name_prefix="sbf-dask-chunk"
-        )
+        self._pool = ThreadPoolExecutor(min(slots, core_limit()), "sbf-dask-chunk")
 
     def start(self) -> None:
         """Threads start as tickets come."""
@@ -73,5 +71,6 @@ class LocalEngine(Engine):
     def _executor(self, job: Job, inputs: Sequence[Input], cutting: Cutting) -> Iterator[Executor]:
         self.backend.synchronize()  # with inserts that the caller has queued on a stream
         run = Run(job, Context(self.backend, self._tables), streams_among(inputs), cutting)
-        with closing(_Threads(run)) as threads:
+        are_halves = self.backend_name == "cpu" and cutting.k is None and core_count() > SLOTS
+        with closing(_Threads(run, SLOTS * (1 + are_halves))) as threads:
             yield threads

@@ -9,6 +9,7 @@ from sbf_dask.reads.chunker import Cutting
 from sbf_dask.staging import SLOTS
 
 _LEAST_ROOM = 8 << 20
+_MOST_CHUNK_BYTES = 128 << 20  # their loci come to the host
 _BYTES_PER_INPUT_BYTE = 16
 _BYTES_PER_READ_BYTE = 64  # a read is never split between batches
 
@@ -41,11 +42,11 @@ class SearchMemory:
 
     def fitted(self, cutting: Cutting) -> Cutting:
         if self.room is None:
-            return cutting
-        most = self.room // 2 // (SLOTS * _BYTES_PER_INPUT_BYTE)
+            return replace(cutting, chunk_bytes=min(cutting.chunk_bytes, _MOST_CHUNK_BYTES))
+        most = self.room // 2 // (2 * SLOTS * _BYTES_PER_INPUT_BYTE)
         return replace(
             cutting,
-            chunk_bytes=min(cutting.chunk_bytes, most),
+            chunk_bytes=min(cutting.chunk_bytes, most, _MOST_CHUNK_BYTES),
             stream_chunk_bytes=min(cutting.stream_chunk_bytes, most),
             record_bytes=min(cutting.record_bytes, self.room // _BYTES_PER_READ_BYTE),
         )

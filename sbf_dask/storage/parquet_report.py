@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from sbf_dask.errors import writing
 from sbf_dask.threads import core_count
 
-_ROW_GROUP_ROWS = 1 << 17
+_ROW_GROUP_ROWS = 1 << 16  # or more
 _MAGIC = b"PAR1"
 _MOST_THREADS = 16
 _FILLER = bytes(1 << 26)  # never touched, so it takes no memory

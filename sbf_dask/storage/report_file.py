@@ -1,8 +1,10 @@
 """Per-record reports as TSV or Parquet. The file's name picks the format and the compression."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
@@ -11,8 +13,10 @@ import pyarrow as pa
 from sbf_dask.backends.lines import Lines
 from sbf_dask.errors import UsageError, writing
 from sbf_dask.reads.codecs import compress, ending
-from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
 from sbf_dask.storage.compression import compression_of
+
+_WRITES_BEHIND = 8
 
 
 class ReportWriter(Protocol):
@@ -23,6 +27,9 @@ class ReportWriter(Protocol):
 
     def close(self) -> None: ...
 
+    def abandon(self) -> None:
+        """End its threads, after `close` or a failure."""
+
 
 class TsvReport:
     """Fields are never quoted: ids hold no white space, and scripts expect them as they are."""
@@ -31,6 +38,9 @@ class TsvReport:
         self._name = name
         self._file = file
         self._compression = compression_of(name)
+        # A write to a stream may never return, so only files get a thread that we must wait for.
+        self._thread = None if is_stream(name) else ThreadPoolExecutor(1, "sbf-dask-report")
+        self._writes: deque[Future[None]] = deque()
         self._header = compress("\t".join(schema.names).encode() + b"\n", self._compression)
 
     def encode(self, batch: pa.RecordBatch) -> Any:
@@ -59,6 +69,13 @@ class TsvReport:
         return compress(memoryview(data[:size]), self._compression)
 
     def write(self, encoded: Any) -> None:
+        if self._thread is None:
+            return self._append(encoded)
+        self._writes.append(self._thread.submit(self._append, encoded))
+        while self._writes and (len(self._writes) > _WRITES_BEHIND or self._writes[0].done()):
+            self._writes.popleft().result()
+
+    def _append(self, encoded: Any) -> None:
         # The header waits for the first rows, so that a bad input leaves standard output empty.
         with writing(self._name):
             self._file.write(self._header)
@@ -67,8 +84,14 @@ class TsvReport:
 
     def close(self) -> None:
         self.write(ending(self._compression))
+        while self._writes:
+            self._writes.popleft().result()
         with writing(self._name):
             self._file.close()
+
+    def abandon(self) -> None:
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
 
 
 def _text(value: str) -> pa.Scalar:
@@ -91,13 +114,14 @@ def open_report(
     if compression_of(name) and is_parquet(os.path.splitext(name)[0]):
         raise UsageError(f"{name}: Parquet is compressed already; end the name in .parquet")
     writer: ReportWriter
-    with ExitStack() as stack:
-        if is_parquet(name):
-            from sbf_dask.storage.parquet_report import ParquetReport  # slow to import
+    if is_parquet(name):
+        from sbf_dask.storage.parquet_report import ParquetReport  # slow to import
 
-            writer = ParquetReport(name, outputs.open(target), schema)
-            stack.callback(writer.abandon)
-        else:
-            writer = TsvReport(name, outputs.open(target), schema)
+        writer = ParquetReport(name, outputs.open(target), schema)
+    else:
+        writer = TsvReport(name, outputs.open(target), schema)
+    try:
         yield writer
         writer.close()
+    finally:
+        writer.abandon()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-LEAST_BYTES = 64 << 20
+LEAST_BYTES = 8 << 20
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 

@@ -1,6 +1,7 @@
 """`Backend` on one GPU: its memory and its streams."""
 
 import ctypes
+import threading
 import uuid
 import weakref
 from collections.abc import Generator, Iterator
@@ -78,6 +79,7 @@ class GpuBackend:
         self._pool = cupy.cuda.MemoryPool()
         self._pool.set_limit(size=staging_memory or 0)
         self._idle_streams: dict[str, list[Any]] = {}  # by role
+        self._deflating = threading.Lock()  # one call fills the GPU, and takes much memory
         self._index_pool = cupy.cuda.MemoryPool()
         for pool in (self._pool, self._index_pool):
             weakref.finalize(self, _empty_pool, self.device, pool).atexit = False
@@ -99,7 +101,9 @@ class GpuBackend:
             try:
                 stream = idle.pop()
             except IndexError:
-                stream = cupy.cuda.Stream(non_blocking=True, priority=-1)  # ahead of deflating
+                # Deflating fills the GPU for long, and the short kernels keep it supplied.
+                priority = 0 if role == "deflate" else -1
+                stream = cupy.cuda.Stream(non_blocking=True, priority=priority)
             try:
                 with stream, cupy.cuda.using_allocator(self._pool.malloc):
                     yield
@@ -177,9 +181,11 @@ class GpuBackend:
         self, text: Array, starts: Array, stops: Array, compression: str | None
     ) -> list[np.ndarray]:
         joined = parser.join_spans(text, starts, stops)
-        if compression == ".gz" and deflater.library():
-            parts = deflater.deflate(joined, len(text))
-            return [piece for part in parts for piece in transfers.download_pieces(part)]
+        if compression == ".gz" and len(joined) and deflater.library():
+            self.finish_slot()
+            with self._deflating, self.slot("deflate"):
+                blocks = deflater.deflate(joined)
+            return transfers.download_pieces(blocks)
         pieces = transfers.download_pieces(joined)
         if compression is None:
             return pieces

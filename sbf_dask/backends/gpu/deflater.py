@@ -2,10 +2,8 @@
 
 import ctypes
 import logging
-from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
-from typing import Any
 
 import cupy
 import numpy as np
@@ -16,11 +14,12 @@ from sbf_dask.backends.gpu.inflater import checksums
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download, upload
 from sbf_dask.errors import ResourceError
-from sbf_dask.reads.codecs import BGZF_TEXT_BYTES
 
 logger = logging.getLogger(__name__)
 
 _ALGORITHM = 2  # the fastest that shrinks reads as well as `gzip -1` does
+_LEAST_BYTES, _MOST_BYTES = 1 << 14, 1 << 15  # of text in a block
+_BLOCKS_TO_FILL_A_GPU = 4096
 _FRAME_BYTES = 26
 _STORED_HEADER_BYTES = 5
 
@@ -47,28 +46,18 @@ def _call(name: str, *arguments: object) -> None:
         raise ResourceError(f"nvCOMP failed with status {status}; choose another compression")
 
 
-def deflate(text: Array, step_bytes: int) -> Iterator[Array]:
-    """BGZF blocks without an end marker, for about `step_bytes` of text at a time."""
-    most = step_bytes // BGZF_TEXT_BYTES + 1
-    blocks = -(-len(text) // BGZF_TEXT_BYTES)
-    steps = -(-blocks // most)
-    # Deflating fills the GPU for long. At the lowest priority, it lets other chunks' short kernels
-    # go first, and they keep it supplied.
-    background = cupy.cuda.Stream(non_blocking=True)
-    for step in range(steps):
-        start, stop = (BGZF_TEXT_BYTES * (blocks * at // steps) for at in (step, step + 1))
-        yield _deflate(text[start:stop], background)
+def deflate(text: Array) -> Array:
+    """BGZF blocks without an end marker. It takes 19 times the text in memory.
 
-
-def _deflate(text: Array, background: Any) -> Array:
-    bounds = np.append(np.arange(0, len(text), BGZF_TEXT_BYTES), len(text))
+    However few blocks there are, a call lasts as long as one of them takes: 3 ms for each 16 KiB.
+    So they are smaller than BGZF allows, at a cost of 1 to 3% in size.
+    """
+    block_bytes = min(max(len(text) // _BLOCKS_TO_FILL_A_GPU, _LEAST_BYTES), _MOST_BYTES, len(text))
+    bounds = np.append(np.arange(0, len(text), block_bytes), len(text))
     count, plain = len(bounds) - 1, np.diff(bounds)
-    options, stream = _Options(_ALGORITHM), c_void_p(background.ptr)
-    shape, scratch_bytes, slot = (
-        (c_size_t(BGZF_TEXT_BYTES), c_size_t(count)),
-        c_size_t(),
-        c_size_t(),
-    )
+    options, stream = _Options(_ALGORITHM), c_void_p(cupy.cuda.get_current_stream().ptr)
+    shape = c_size_t(block_bytes), c_size_t(count)
+    scratch_bytes, slot = c_size_t(), c_size_t()
     _call("GetTempSize", *shape[::-1], options, byref(scratch_bytes), c_size_t(len(text)), stream)
     _call("GetMaxOutputChunkSize", shape[0], options, byref(slot))
     slot_bytes = -(-slot.value // 8) * 8
@@ -78,13 +67,12 @@ def _deflate(text: Array, background: Any) -> Array:
     plan = upload(np.concatenate([text.data.ptr + bounds[:-1], plain, targets, bounds]))
     results = cupy.zeros((2, count), np.int64)  # sizes, and then a 32-bit status for each
     sources, sizes, outputs = (c_void_p(plan.data.ptr + 8 * count * row) for row in range(3))
-    background.wait_event(cupy.cuda.get_current_stream().record())
     _call(
         *("Async", sources, sizes, *shape, c_void_p(scratch.data.ptr), scratch_bytes, outputs),
         *(c_void_p(results.data.ptr), options, c_void_p(results[1].data.ptr), stream),
     )
     crcs = checksums(text, plan[3 * count :], len(text))
-    background.synchronize()
+    cupy.cuda.get_current_stream().synchronize()  # a waiting copy would hold up other streams'
     deflated, statuses = download(results)
     if statuses.any() or not deflated.all():
         raise ResourceError("nvCOMP could not deflate a block; choose another compression")

@@ -26,6 +26,7 @@ SEGMENT_TEXT_BYTES = 16 << 20
 _STUCK = -1
 _WARPS = 2  # DECODING_WARPS of decode.cuh
 _CRC_PIECE_BYTES = 1024
+_SEARCHING_THREADS = 1 << 19
 
 
 class Kind(IntEnum):
@@ -116,9 +117,8 @@ def _find_starts(stored: Array) -> np.ndarray:
         items = cupy.empty(1 + room, np.int64)
         items[:1].fill(0)
         lists += [items, room]
-    threads = 2048 * cupy.cuda.Device().attributes["MultiProcessorCount"]
     for kernel, step in (("find_starts", 64), ("confirm_starts", 128)):
-        count = min(len(stored) // step + 1, threads)
+        count = min(len(stored) // step + 1, _SEARCHING_THREADS)
         _program("inflate").launch_each(kernel, count, stored, len(stored), *lists)
     starts, room = lists[2:]
     count = int(download(starts[:1])[0])
