@@ -13,6 +13,7 @@ from sbf_dask.backends import select_backend
 from sbf_dask.bloom.checkpoint import Checkpoint, InsertProgress
 from sbf_dask.bloom.history import SourceChecksums
 from sbf_dask.bloom.jobs import Insert, ListKmers, sorted_distinct
+from sbf_dask.bloom.omissions import Omissions
 from sbf_dask.bloom.reports import InsertSummary, protein_message
 from sbf_dask.bloom.sizing import no_kmers_error
 from sbf_dask.config import Config, check_config
@@ -31,19 +32,25 @@ DEFAULT_CHECKPOINT_SECONDS = 600.0
 logger = logging.getLogger(__name__)
 
 
+def references(sources: Sources, config: Config) -> list[FastxInput]:
+    return [source.as_reference(config.alphabet.letters) for source in fastx_inputs(sources)]
+
+
 def distinct_kmers(sources: Sources, config: Config) -> np.ndarray:
     """The exact, sorted set: a filter in its place would drop other k-mers by chance."""
-    inputs = fastx_inputs(sources)
+    inputs, omissions = references(sources, config), Omissions()
     engine = LocalEngine(select_backend("cpu"), Staging())
     cutting = engine.cutting(config.k, config.alphabet.symbol_width)
     parts = [np.empty(0, np.uint64)]
     for index, result in results(engine.map(ListKmers(config), inputs, cutting)):
         if result.is_protein:
             raise InputError(protein_message(inputs[index].name))
+        omissions.add(inputs[index].name, result.omitted)
         parts.append(result.values)
         if sum(map(len, parts[1:])) > len(parts[0]):  # keeps repeats from piling up
             parts = [sorted_distinct(np.concatenate(parts))]
     kmers = sorted_distinct(np.concatenate(parts))
+    omissions.warn(config.k)
     if not len(kmers):
         raise no_kmers_error(inputs, config, "exclude")
     return kmers
@@ -75,7 +82,7 @@ class Insertion:
         check_config(config)
         if not isinstance(checkpoint_seconds, int | float) or not checkpoint_seconds >= 0:
             raise UsageError(f"checkpoint_seconds is {checkpoint_seconds!r}; use a number from 0")
-        inputs = fastx_inputs(sources)
+        inputs = references(sources, config)
         spared = [] if exclude is None else fastx_inputs(exclude)
         read_together([*inputs, *spared])
         excluded = distinct_kmers(spared, config) if spared else np.empty(0, np.uint64)
@@ -120,6 +127,7 @@ class Insertion:
             if progress:
                 progress(done.extent.input_bytes)
         saved_at, barren = time.monotonic(), set(range(len(self.inputs))) - set(done.positions)
+        omissions = Omissions()
         events = engine.map(self.job, self.inputs, cutting, progress, dict(done.positions))
         with closing(events):
             for index, result in results(events):
@@ -133,10 +141,12 @@ class Insertion:
                     )
                 if result.kmers:
                     barren.discard(index)
+                omissions.add(self.inputs[index].name, result.omitted)
                 done.advance(index, result)
                 if self.checkpoint and time.monotonic() - saved_at >= self.checkpoint_seconds:
                     self.checkpoint.store(done, save)
                     saved_at = time.monotonic()
+        omissions.warn(self.config.k)
         for index in sorted(barren) if done.kmers else ():
             logger.warning("%s: it gave no k-mers to insert", self.inputs[index].name)
         return done.summary

@@ -10,10 +10,11 @@ from sbf_dask.backends.evidence import PART_ITEMS
 from sbf_dask.backends.interface import Backend
 from sbf_dask.backends.lines import Lines
 from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.omissions import Omitted
 from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.config import Config
 from sbf_dask.engine.run import Context, Extent
-from sbf_dask.reads.chunk import Chunk, Records
+from sbf_dask.reads.chunk import Chunk, Part, Records
 from sbf_dask.reads.sniffing import looks_like_protein
 from sbf_dask.table import Table
 
@@ -40,6 +41,7 @@ class Inserted(NamedTuple):
     kmers: int
     is_protein: bool  # given to a nucleotide filter
     is_numbered: bool = False  # its first lines hold digits, and the alphabet has none
+    omitted: Omitted = Omitted()
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,12 @@ class Insert:
         records = backend.parse(chunk, table.config.alphabet.symbol_width)
         symbols = _without_lead(chunk, records, table.config)
         kmers = table.insert(symbols, self.skipped(context, table.kernels, symbols))
-        bases = int(backend.download(records.lengths).sum()) - len(chunk.context or b"")
+        lengths = backend.download(records.lengths)
+        bases = int(lengths.sum()) - len(chunk.context or b"")
+        omitted = Omitted.of(chunk, lengths, records.skipped_gaps, table.config)
         digits = set(b"0123456789").difference(table.config.alphabet.letters.encode())
         is_numbered = not digits.isdisjoint(chunk.sample)
-        return Inserted(Extent.of(chunk, records), bases, kmers, False, is_numbered)
+        return Inserted(Extent.of(chunk, records), bases, kmers, False, is_numbered, omitted)
 
     def skipped(self, context: Context, kernels: Kernels, symbols: Symbols) -> Array | None:
         """The bit plane of the windows to leave out, if there can be any."""
@@ -71,6 +75,14 @@ class Listed(NamedTuple):
     extent: Extent
     values: np.ndarray
     is_protein: bool
+    omitted: Omitted
+
+
+def _listed(
+    backend: Backend, config: Config, chunk: Chunk, records: Records, values: np.ndarray
+) -> Listed:
+    omitted = Omitted.of(chunk, backend.download(records.lengths), records.skipped_gaps, config)
+    return Listed(Extent.of(chunk, records), values, wrong_alphabet(config, chunk), omitted)
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,7 @@ class Sketch:
         kernels, symbols = backend.kernels(self.config), symbols_of(records)
         skipped = self.insert.skipped(context, kernels, symbols) if self.insert else None
         registers = backend.download(kernels.sketch(symbols, skipped))
-        return Listed(Extent.of(chunk, records), registers, wrong_alphabet(self.config, chunk))
+        return _listed(backend, self.config, chunk, records, registers)
 
 
 @dataclass(frozen=True)
@@ -99,7 +111,7 @@ class ListKmers:
         records = context.backend.parse(chunk, self.config.alphabet.symbol_width)
         kernels: Any = context.backend.kernels(self.config)
         kmers = sorted_distinct(kernels.list_kmers(symbols_of(records)))
-        return Listed(Extent.of(chunk, records), kmers, wrong_alphabet(self.config, chunk))
+        return _listed(context.backend, self.config, chunk, records, kmers)
 
 
 def sorted_distinct(values: np.ndarray) -> np.ndarray:
@@ -124,6 +136,7 @@ class Counted(NamedTuple):
     is_protein: bool
     parts: Parts | None
     lines: Lines | None = None  # in place of `ids`. Those of records in parts are not to be used
+    files: tuple[Part, ...] = ()  # of a bundle of small files
 
 
 class LineForm(NamedTuple):
@@ -162,7 +175,8 @@ def count_chunk(
         parts = Parts(config, first, last if len(records) > 1 else first)
     ids = None if lines else records.ids and host_ids(backend, *records.ids)
     is_protein = wrong_alphabet(config, chunk)
-    return Counted(Extent.of(chunk, records), counts, ids, chunk.is_open, is_protein, parts, lines)
+    extent = Extent.of(chunk, records)
+    return Counted(extent, counts, ids, chunk.is_open, is_protein, parts, lines, chunk.parts)
 
 
 def host_ids(backend: Backend, data: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:

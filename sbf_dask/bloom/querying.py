@@ -26,9 +26,10 @@ from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.engine.run import Job
+from sbf_dask.reads.bundles import with_bundles
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.folders import some_of
-from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.inputs import FastxInput, Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import TsvReport, is_parquet, open_report
 from sbf_dask.threads import core_count, map_ahead
@@ -88,7 +89,7 @@ class FastxQuery:
         # Records are Python objects, several times the size of their text.
         usual = self._cutting()
         small = replace(usual, chunk_bytes=usual.stream_chunk_bytes)
-        with closing(self._results(detail, small)) as details:
+        with closing(self._results(detail, self.inputs, small)) as details:
             yield from whole_records(details, [source.name for source in self.inputs], self.call)
 
     def _rows(self, with_ids: bool, form: LineForm | None = None) -> Generator[Rows, None, None]:
@@ -96,8 +97,9 @@ class FastxQuery:
         cutting = self._cutting()
         if with_ids:
             cutting = replace(cutting, chunk_bytes=min(cutting.chunk_bytes, _REPORT_CHUNK_BYTES))
-        with closing(self._results(Query(with_ids, form), cutting)) as counted:
-            for rows in whole_rows(counted, [source.name for source in self.inputs]):
+        inputs = with_bundles(self.inputs, cutting.chunk_bytes // 2)
+        with closing(self._results(Query(with_ids, form), inputs, cutting)) as counted:
+            for rows in whole_rows(counted, [source.name for source in inputs]):
                 records += rows.counts.shape[1]
                 unjudged += length_histogram(*rows.counts[:2])
                 for start in range(0, rows.counts.shape[1], _BATCH_ROWS):
@@ -109,5 +111,7 @@ class FastxQuery:
         span = self.config.k + LOOK_BACK // 2  # a chunk's context is twice this
         return self.engine.cutting(span, self.config.alphabet.symbol_width)
 
-    def _results(self, job: Job, cutting: Cutting) -> Generator[tuple[int, Any], None, None]:
-        return results(in_input_order(self.engine.map(job, self.inputs, cutting, self.progress)))
+    def _results(
+        self, job: Job, inputs: Sequence[Input], cutting: Cutting
+    ) -> Generator[tuple[int, Any], None, None]:
+        return results(in_input_order(self.engine.map(job, inputs, cutting, self.progress)))

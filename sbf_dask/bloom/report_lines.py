@@ -19,6 +19,8 @@ def report_lines(
     with_file: bool,
 ) -> Lines | None:
     """`calls` are the record's, and then each filter's that has a column. None: use the host."""
+    if chunks[0].parts:  # each row has a file and a numbering of its own
+        return None
     names = [chunk.file.encode(errors="surrogateescape") for chunk in chunks if with_file]
     fields = Fields(
         [records.ids for records in sides if records.ids],

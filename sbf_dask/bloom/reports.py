@@ -13,6 +13,7 @@ from sbf_dask.backends.evidence import joined
 from sbf_dask.backends.lines import Lines
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import Counted, Detailed
+from sbf_dask.reads.chunk import Part
 
 _KMERS, _REPEAT_ONLY = map(COUNTS.index, ("kmers", "repeat_only"))
 _REPORTED = (*PLAIN_COUNTS, "evidence")  # the first rows of a tally
@@ -75,18 +76,20 @@ def protein_message(file: str) -> str:
 
 
 class Rows(NamedTuple):
-    """Consecutive whole records of one file."""
+    """Consecutive whole records of one file; or of several, if `files` says where each starts."""
 
     file: str
     first: int
     counts: np.ndarray
     ids: pa.Array | None
     lines: Lines | None = None  # in place of `ids`
+    files: tuple[Part, ...] = ()
 
     def slice(self, start: int, stop: int) -> "Rows":
         ids = None if self.ids is None else self.ids[start:stop]
         lines = self.lines and self.lines.slice(start, stop)
-        return Rows(self.file, self.first + start, self.counts[:, start:stop], ids, lines)
+        counts = self.counts[:, start:stop]
+        return self._replace(first=self.first + start, counts=counts, ids=ids, lines=lines)
 
     def summary(self, matched: np.ndarray) -> QuerySummary:
         bases, kmers, hits = self.counts[:3].sum(axis=1, dtype=np.int64).tolist()
@@ -122,10 +125,10 @@ def whole_rows(
     part = np.empty(0, np.int64)
     for index, result in results:
         if result.is_protein:
-            logger.warning(protein_message(files[index]))
+            logger.warning(protein_message(result.files[0].file if result.files else files[index]))
         ids = result.ids and binary_array(*result.ids)
-        first = begun[index] - (unfinished is not None)
-        rows = Rows(files[index], first, result.counts, ids, result.lines)
+        first = 0 if result.files else begun[index] - (unfinished is not None)
+        rows = Rows(files[index], first, result.counts, ids, result.lines, result.files)
         begun[index] += result.extent.records
         start, stop = 0, result.counts.shape[1]
         if unfinished is not None and result.parts:
@@ -168,6 +171,11 @@ def report_batch(
     numbers = np.frombuffer(pa.allocate_buffer(8 * count * (1 + len(_REPORTED))), np.int64)
     numbers = numbers.reshape(1 + len(_REPORTED), count)
     numbers[0] = np.arange(rows.first, rows.first + count)
+    files = rows.files or (Part(rows.file, 0, 0),)
+    starts = np.array([each.records for each in files])
+    sizes = np.diff(np.clip(starts, rows.first, rows.first + count), append=rows.first + count)
+    if rows.files:
+        numbers[0] -= np.repeat(starts, sizes)
     numbers[1:] = rows.counts[: len(_REPORTED)]
     columns = dict(zip(("record", *_REPORTED), map(from_numpy, numbers), strict=True))
     columns["matched"] = from_numpy(matched.view(np.int8))
@@ -177,7 +185,10 @@ def report_batch(
     if rows.ids is not None:
         columns["id"] = text_array(rows.ids)
     if "file" in schema.names:
-        columns["file"] = pa.repeat(as_text(rows.file.encode(errors="surrogateescape")), count)
+        names = [each.file.encode(errors="surrogateescape") for each in files]
+        offsets = np.cumsum([0, *map(len, names)], dtype=np.int32)
+        texts = text_array(binary_array(np.frombuffer(b"".join(names), np.uint8), offsets))
+        columns["file"] = texts.take(from_numpy(np.repeat(np.arange(len(files)), sizes)))
     return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from sbf_dask.backends.base import SKETCH_INDEX_BITS
 from sbf_dask.bloom.jobs import Insert, Sketch
+from sbf_dask.bloom.omissions import Omissions
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.config import SHARD_BITS, Config
 from sbf_dask.engine.base import Engine, Progress
@@ -74,12 +75,15 @@ def bits_for(
     check_sizing(inputs, bits_per_kmer)
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
     cutting = engine.cutting(config.k, config.alphabet.symbol_width)
+    omissions = Omissions()
     for index, result in results(engine.map(Sketch(config, insert), inputs, cutting, progress)):
         if result.is_protein:
             raise InputError(protein_message(inputs[index].name))
+        omissions.add(inputs[index].name, result.omitted)
         np.maximum(registers, result.values, out=registers)
     distinct = distinct_from_registers(registers)
     if not distinct:
+        omissions.warn(config.k)  # or else the insert does
         is_masked = bool(insert and (len(insert.excluded) or insert.mask_low_complexity))
         raise no_kmers_error(inputs, config, "insert", is_masked)
     logger.info("the input has about %s distinct k-mers", f"{distinct:,}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,15 +19,23 @@ from sbf_dask.errors import InputError, UsageError
 from sbf_dask.interrupts import last_step
 from sbf_dask.screening.filters import Filters
 from sbf_dask.screening.names import name_of_file
-from sbf_dask.screening.samples import COMPRESSIONS, KEPT, SheetRequest, samples_of
+from sbf_dask.screening.sample_reads import SampleReads
+from sbf_dask.screening.samples import (
+    COMPRESSIONS,
+    KEPT,
+    REPORTS,
+    SheetOptions,
+    SheetRequest,
+    samples_of,
+)
 from sbf_dask.screening.sheet import sheet_text
-from sbf_dask.screening.single import SampleReads, ScreenRequest
+from sbf_dask.screening.single import ScreenRequest
 from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.screening.terminal import sheet_table, summary_table
 from sbf_dask.storage.filter_file import FilterFile
 
 _FOR_ONE_SAMPLE = ("matched", "matched2", "unmatched", "unmatched2", "report", "name")
-_FOR_A_SHEET = ("outdir", "keep", "compression")
+_FOR_A_SHEET = ("outdir", "keep", "compression", "reports")
 _UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up samples' names
 
 
@@ -35,7 +43,7 @@ _UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up s
     cls=SectionedCommand,
     sections={
         "Reports": "--report --summary --html --multiqc --name",
-        "Many samples": "--samples --outdir --keep --compression --dry-run",
+        "Many samples": "--samples --outdir --keep --compression --reports --dry-run",
     },
 )
 @click.argument("filter_path", metavar="FILTER")
@@ -47,16 +55,18 @@ _UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up s
     multiple=True,
     help="Another filter for the same pass. May be repeated.",
 )
-@click.option("--interleaved", is_flag=True, help="Mates alternate in one file.")
 @click.option("--matched", metavar="FILE", help="Write the reads that match a filter.")
 @click.option("--matched2", metavar="FILE", help="Their second mates. Default: interleaved.")
 @click.option("--unmatched", metavar="FILE", help="Write the reads that match no filter.")
 @click.option("--unmatched2", metavar="FILE", help="Their second mates. Default: interleaved.")
+@click.option("--interleaved", is_flag=True, help="Mates alternate in one file.")
+@click.option("--no-name-check", is_flag=True, help="Pair records by position alone.")
+@click.option("--rename", is_flag=True, help="Title the reads NAME_1, NAME_2 and so on.")
 @click.option("--report", metavar="FILE", help="Write a row per read, as TSV or .parquet.")
 @click.option("--summary", metavar="FILE", help="Write the totals as JSON.")
 @click.option("--html", metavar="FILE", help="Write the totals as a web page.")
 @click.option("--multiqc", metavar="FILE", help="Write them for MultiQC; end FILE in _mqc.json.")
-@click.option("--name", help="The sample's name in those two. Default: from R1.")
+@click.option("--name", help="The sample's name, there and for --rename. Default: from R1.")
 @click.option(
     "--samples",
     metavar="SHEET|FOLDER",
@@ -67,6 +77,7 @@ _UNFOLDED_COLUMNS = 1000  # a log is taken to be 80 wide, which would break up s
 @click.option(
     "--compression", type=click.Choice([*COMPRESSIONS]), help="Of the reads in DIR. Default: gzip."
 )
+@click.option("--reports", type=click.Choice(REPORTS), help="Give each sample a row per read.")
 @click.option("--dry-run", is_flag=True, help="Print the samples as a sheet, and screen nothing.")
 @call_options
 @placement_option
@@ -76,6 +87,8 @@ def screen(
     reads: tuple[str, ...],
     more_filters: tuple[str, ...],
     interleaved: bool,
+    no_name_check: bool,
+    rename: bool,
     samples: str | None,
     dry_run: bool,
     call: Call,
@@ -85,8 +98,9 @@ def screen(
 ) -> None:
     """Split reads into those that match a filter and the rest.
 
-    A pair matches when either mate does. An output's name picks its compression (.gz, .zst), and -
-    is standard input or output. With no output named, only a summary is printed.
+    R1 and R2 are FASTQ, FASTA or unaligned BAM: files, folders, or patterns in quotes. A pair
+    matches when either mate does. An output's name picks its form (.gz, .zst, .bam), and - is
+    standard input or output. With no output named, only a summary is printed.
     """
     _check_mode(reads, samples, dry_run, outputs)
     if samples is not None and dry_run:
@@ -106,6 +120,8 @@ def screen(
             SummaryFiles(**files),
             outputs["name"],
             call,
+            rename,
+            not no_name_check,
         )
         request.check([*filter_paths.values()])
         beside = "-" if "-" in request.targets else None
@@ -120,7 +136,9 @@ def screen(
         return
 
     keep, compression = outputs["keep"] or "both", outputs["compression"] or "gzip"
-    whole_sheet = SheetRequest.of(samples, outputs["outdir"], keep, compression, interleaved, call)
+    settings = (interleaved, outputs["reports"], rename, not no_name_check)
+    options = SheetOptions(keep, compression, *settings)
+    whole_sheet = SheetRequest.of(samples, outputs["outdir"], options, call)
     whole_sheet = replace(whole_sheet, summary_files=replace(whole_sheet.summary_files, **files))
     whole_sheet.check([*filter_paths.values()])
     with _loaded(filter_paths, placement, job, whole_sheet.sources) as loaded:
@@ -141,12 +159,14 @@ def _check_mode(
         raise UsageError("give either the reads of one sample, or a sheet with --samples")
     if len(reads) > 2:
         raise UsageError(
-            f"{len(reads)} files of reads were given; give one, or two of mates. Use --samples "
-            "for more lanes or samples, and --filter for more filters"
+            f"{len(reads)} files of reads were given; give one, or two of mates. For one sample "
+            "in many files, give their folder, or a pattern in quotes. Use --samples for more "
+            "samples, and --filter for more filters"
         )
     for name in _FOR_A_SHEET if reads else _FOR_ONE_SAMPLE:
         if outputs[name] is not None:
-            raise UsageError(f"--{name} {'needs' if reads else 'cannot go with'} --samples")
+            advice = "; use --reports, for one for each sample" * (name == "report")
+            raise UsageError(f"--{name} {'needs' if reads else 'cannot go with'} --samples{advice}")
     for name, value in outputs.items():
         if value == "":  # an unset shell variable, most likely
             raise UsageError(f"--{name} is empty; give it a name")
@@ -178,8 +198,6 @@ def _loaded(
     inputs: Iterable[Any],
     beside: str | None = None,
 ) -> Iterator[tuple[Filters, Progress | None]]:
-    with job.session() as session, ExitStack() as stack:
-        filters = {
-            name: stack.enter_context(session.load(path, placement)) for name, path in paths.items()
-        }
+    with job.session() as session, session.load_all([*paths.values()], placement) as loaded:
+        filters = dict(zip(paths, loaded, strict=True))
         yield filters, session.bars.add("Screening", inputs, beside)

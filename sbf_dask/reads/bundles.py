@@ -6,6 +6,7 @@ result and no message.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -13,10 +14,14 @@ import numpy as np
 from sbf_dask.errors import InputError
 from sbf_dask.reads.backend import Array, ReadBackend
 from sbf_dask.reads.chunk import BamRecords, Chunk, Format, Part
-from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.density import affordable
+from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.small_files import Joined, SmallFile
 from sbf_dask.reads.sniffing import HEAD_BYTES, is_protein_sample, sniff_head
-from sbf_dask.reads.text import Text
+from sbf_dask.reads.text import MemoryText, StoredFile, Text
+from sbf_dask.reads.whole_records import RecordCutter
+from sbf_dask.reads.windows import TextWindow
 
 Lane = tuple[FastxInput, ...]
 LaneChunks = Generator[tuple[Chunk, ...], None, None]
@@ -41,6 +46,41 @@ def bundled(
         for lane, _ in group:
             with closing(each_alone(lane)) as lane_chunks:
                 yield from lane_chunks
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Small files of single reads as one input. Every chunk has whole records, and `parts`."""
+
+    sources: tuple[FastxInput, ...]
+    access = Access.STREAM
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].name
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        return tuple(file for source in self.sources for file in source.files)
+
+    def chunks(self, cutting: Cutting) -> Generator[Chunk, None, None]:
+        size = cutting.chunk_bytes
+
+        def each_alone(lane: Lane) -> LaneChunks:
+            with lane[0].window(cutting, size) as window:
+                for chunk in RecordCutter(lane[0].name, window, cutting, size).chunks():
+                    records, lines = chunk.origin or (0, 0)
+                    yield (replace(chunk, parts=(Part(chunk.file, -records, -lines),)),)
+
+        with closing(bundled([*zip(self.sources)], cutting.backend, size, 1, each_alone)) as found:
+            yield from (chunk for (chunk,) in found)
+
+
+def with_bundles(sources: Sequence[FastxInput], chunk_bytes: int) -> list[FastxInput | Bundle]:
+    if len(sources) == 1:
+        return [*sources]
+    groups = ([lane[0] for lane, _ in group] for group in _groups([*zip(sources)], chunk_bytes))
+    return [Bundle(tuple(group)) if len(group) > 1 else group[0] for group in groups]
 
 
 _Group = list[tuple[Lane, list[SmallFile]]]
@@ -102,6 +142,10 @@ def _text_chunk(
     kinds = {start.format for start in starts}
     if len(kinds) != 1 or any(start.record or is_protein_sample(start.sample) for start in starts):
         return None
+    if 2 * affordable(TextWindow(MemoryText(heads), 0), starts[0].format, 0, len(heads)) < len(
+        heads
+    ):
+        return None  # their lines are so short that a bundle would take too much memory
     offsets, lines, problem = backend.find_records(joined.data, starts[0].format, is_final=True)
     if problem or (firsts := _records_at(bounds, offsets, backend)) is None:
         return None

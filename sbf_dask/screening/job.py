@@ -14,17 +14,10 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import host_ids, tally_records, wrong_alphabet
 from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.engine.run import Context, Extent
-from sbf_dask.reads.chunk import Chunk, Records
-from sbf_dask.screening.pairs import check_mates
-from sbf_dask.screening.selection import Encoded, Spans
+from sbf_dask.reads.chunk import Chunk, Part, Records
+from sbf_dask.screening.pairs import check_bam_flags, check_mates, seems_interleaved
+from sbf_dask.screening.selection import Encoded, Outlet, Selection
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
-
-
-class Outlet(NamedTuple):
-    """Where matched, or unmatched, reads go: to one file, or to one for each mate."""
-
-    matched: bool
-    compressions: tuple[str | None, ...]
 
 
 class ReportForm(NamedTuple):
@@ -39,6 +32,7 @@ class Details(NamedTuple):
     ids: list[tuple[np.ndarray, np.ndarray]]  # for each file: bytes and int32 offsets
     counts: np.ndarray  # from each record's best filter
     called: np.ndarray  # a row for each filter
+    parts: list[tuple[Part, ...]]  # for each file, if its chunk is a bundle of small ones
 
 
 class Reported(NamedTuple):
@@ -52,6 +46,7 @@ class Screened(NamedTuple):
     encoded: list[Encoded]  # for each file of each outlet
     reported: Reported | None
     protein_file: str | None  # given to a nucleotide filter
+    interleaved_file: str | None = None  # given as single reads
 
 
 @dataclass(frozen=True)
@@ -62,21 +57,28 @@ class ScreenJob:
     interleaved: bool
     report: ReportForm | None = None
     check_names: bool = True
+    renames: bool = False
 
     def __call__(self, context: Context, given: Chunk | tuple[Chunk, ...]) -> Screened:
         backend, tables = context.backend, context.tables
         chunks = given if isinstance(given, tuple) else (given,)
-        paired = self.interleaved or len(chunks) == 2
-        checks = paired and self.check_names
+        lone_bam = chunks[0].bam if len(chunks) == 1 else None
+        interleaved = self.interleaved or bool(lone_bam and lone_bam.header.has_pairs)
+        paired = interleaved or len(chunks) == 2
+        checks, glances = paired and self.check_names, chunks[0].is_first and not paired
+        with_ids = checks or glances or bool(self.report)
 
         texts = [backend.load(chunk.text) for chunk in chunks]
         loaded = [replace(c, text=backend.hold(t)) for c, t in zip(chunks, texts, strict=True)]
         widths = [table.config.alphabet.symbol_width for table in tables]
         parsed = {
-            width: [backend.parse(chunk, width, checks or bool(self.report)) for chunk in loaded]
+            width: [backend.parse(chunk, width, with_ids) for chunk in loaded]
             for width in set(widths)
         }
         sides = parsed[widths[0]]
+        selection = Selection(backend, chunks, texts, sides, interleaved)
+        if lone_bam and (lone_bam.header.has_pairs or not interleaved):
+            check_bam_flags(backend, chunks[0], selection.stored[0])
         if checks:
             check_mates(backend, chunks, sides)
 
@@ -92,14 +94,14 @@ class ScreenJob:
             preferred = _calls(context, counts, by_counts)
         summed = backend.sum_records(counts, alone, preferred, paired)
 
-        files = [Spans(t, side.offsets, side.stops) for t, side in zip(texts, sides, strict=True)]
         is_protein = all(wrong_alphabet(table.config, chunks[0]) for table in tables)
         return Screened(
             Extent.of_mates(chunks, sides),
             self._summary(summed.totals, paired),
-            self._encode(backend, files, summed.matched),
+            selection.encode(self.outlets, summed.matched, self.renames),
             self.report and _reported(backend, self.report, chunks, sides, summed),
             chunks[0].file if is_protein else None,
+            chunks[0].file if glances and seems_interleaved(backend, sides[0]) else None,
         )
 
     def _summary(self, totals: Totals, paired: bool) -> ScreenSummary:
@@ -118,22 +120,6 @@ class ScreenJob:
             unjudged_lengths=tuple(totals.unjudged.tolist()),
             **both,
         )
-
-    def _encode(self, backend: Backend, files: list[Spans], matched: Array) -> list[Encoded]:
-        mates = [files[0].take(np.s_[mate::2]) for mate in (0, 1)] if self.interleaved else files
-        encoded = []
-        for outlet in self.outlets:
-            chosen = matched == int(outlet.matched)
-            if len(outlet.compressions) >= len(mates):
-                spans, rows = mates, backend.xp.flatnonzero(chosen[:: len(mates)])
-            else:
-                both = (
-                    files[0] if self.interleaved else files[0].interleaved_with(files[1], backend)
-                )
-                spans, rows = [both], backend.xp.flatnonzero(chosen)
-            for each, compression in zip(spans, outlet.compressions, strict=False):
-                encoded.append(each.take(rows).encode(backend, compression))
-        return encoded
 
 
 def _calls(context: Context, counts: Array, call: Call) -> Array:
@@ -168,5 +154,6 @@ def _reported(
         [host_ids(backend, *records.ids) for records in sides if records.ids],
         backend.download(summed.best),
         backend.download(summed.called).view(np.bool_),
+        [chunk.parts for chunk in chunks],
     )
     return Reported(rows, chunks[0].is_first)

@@ -1,15 +1,22 @@
-"""The driver's side of a screen: it only puts finished bytes in their files, in order."""
+"""The driver's side of a screen: it puts finished bytes in their files, in order."""
 
 import logging
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 from sbf_dask.bloom.reports import protein_message
-from sbf_dask.errors import writing
+from sbf_dask.errors import InputError, writing
+from sbf_dask.reads.bam import stored_header
+from sbf_dask.reads.chunk import BamHeader
 from sbf_dask.reads.codecs import compress, ending
+from sbf_dask.reads.folders import SEQUENCE_ENDING
+from sbf_dask.screening.bam_header import anonymous_header, joined_header
 from sbf_dask.screening.job import Screened
-from sbf_dask.screening.selection import Encoded
+from sbf_dask.screening.selection import BAM, Encoded, Outlet
 from sbf_dask.screening.summary import ScreenSummary
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.compression import compression_of
@@ -17,23 +24,63 @@ from sbf_dask.storage.compression import compression_of
 logger = logging.getLogger(__name__)
 
 
+def takes_bam(target: Target) -> bool | None:
+    """None if its name does not say, as that of standard output does not: BAM then stays BAM."""
+    if ending := SEQUENCE_ENDING.search(os.fspath(target)):
+        return ending["format"].lower().endswith("bam")
+    return False if compression_of(target) else None
+
+
+def outlet_to(matched: bool, targets: Sequence[Target]) -> Outlet:
+    compressions = tuple(map(compression_of, targets))
+    for_bam = (compression_of(each) if takes_bam(each) is False else BAM for each in targets)
+    return Outlet(matched, compressions, tuple(for_bam))
+
+
 class _ReadFile:
-    def __init__(self, outputs: AtomicOutputs, target: Target) -> None:
+    def __init__(
+        self, outputs: AtomicOutputs, target: Target, headers: Sequence[BamHeader], name: str | None
+    ) -> None:
         self._target = target
+        self._headers = headers
+        self._name = name
         self._file = outputs.open(target)
-        self._is_unterminated = False
+        self._compression = compression_of(target)
+        self._is_bam = self._is_unterminated = False
         self.size = 0
 
-    def add(self, encoded: Encoded) -> None:
+    def add(self, encoded: Encoded, written: int) -> None:
+        """`written` counts the reads or pairs that all outputs have had before."""
+        if encoded.headers and not self._is_bam:
+            self._begin_bam([*self._headers, *encoded.headers])
         if not encoded.pieces:
             return
+        if takes_bam(self._target) not in (None, self._is_bam):
+            raise InputError(
+                f"{self._target}: the input is {'' if self._is_bam else 'not '}BAM, which this "
+                "output's name does not fit; only BAM is written as BAM"
+            )
         if self._is_unterminated:  # a lane had no final line feed, and another lane follows
-            self._write([compress(b"\n", compression_of(self._target))])
-        self._write(encoded.pieces)
+            self._write([compress(b"\n", self._compression)])
+        pieces = encoded.pieces
+        if encoded.unnamed and self._name:
+            from sbf_dask.screening.renaming import renamed  # Numba is slow to import
+
+            offsets, numbers = encoded.unnamed
+            naming = (written + numbers, self._name, self._is_bam, self._compression)
+            pieces = renamed(pieces, offsets, *naming)
+        self._write(pieces)
         self._is_unterminated = encoded.is_unterminated
 
     def finish(self) -> None:
-        self._write([ending(compression_of(self._target))])
+        if takes_bam(self._target) and not self._is_bam:  # the input was empty
+            self._begin_bam([])
+        self._write([ending(self._compression)])
+
+    def _begin_bam(self, headers: Sequence[BamHeader]) -> None:
+        self._is_bam, self._compression = True, ".gz"
+        header = joined_header(headers) if headers and not self._name else anonymous_header()
+        self._write([compress(stored_header(header), self._compression)])
 
     def _write(self, pieces: list[Any]) -> None:
         with writing(self._target):
@@ -42,25 +89,47 @@ class _ReadFile:
 
 
 class SampleWriter:
-    """Takes one sample's chunks in order. `targets` are in the order of `Screened.encoded`."""
+    """Takes one sample's chunks in order. `targets` are in the order of `Screened.encoded`.
+
+    `headers` are those of its BAM files. With a `new_name`, the reads are renamed.
+    """
 
     def __init__(
-        self, outputs: AtomicOutputs, targets: Sequence[Target], empty: ScreenSummary
+        self,
+        outputs: AtomicOutputs,
+        targets: Sequence[Target],
+        empty: ScreenSummary,
+        headers: Sequence[BamHeader] = (),
+        new_name: str | None = None,
     ) -> None:
         self.summary = empty
-        self._files = [_ReadFile(outputs, target) for target in targets]
+        self._files = [_ReadFile(outputs, target, headers, new_name) for target in targets]
+        self._written = 0
+        self._has_warned = False
 
     def add(self, screened: Screened) -> None:
         if screened.protein_file:
             logger.warning(protein_message(screened.protein_file))
-        self.summary += screened.summary
+        if screened.interleaved_file and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "%s: its records look like interleaved pairs, and are screened as single reads, "
+                "which can part mates; give --interleaved to keep them together",
+                screened.interleaved_file,
+            )
+        if not self.summary.records and screened.summary.paired:  # as BAM in a pipe says only now
+            self.summary = replace(self.summary, paired=True)
+        if screened.summary.records:
+            self.summary += screened.summary
+        arguments = (self._files, screened.encoded, repeat(self._written))
         if sum(bool(encoded.pieces) for encoded in screened.encoded) > 1:
             # One core cannot write as fast as a GPU deflates.
             with ThreadPoolExecutor(len(self._files)) as threads:
-                list(threads.map(_ReadFile.add, self._files, screened.encoded))
+                list(threads.map(_ReadFile.add, *arguments))
         else:
-            for file, encoded in zip(self._files, screened.encoded, strict=True):
-                file.add(encoded)
+            list(map(_ReadFile.add, *arguments))
+        numbers = (each.unnamed.numbers for each in screened.encoded if each.unnamed)
+        self._written += max((int(each[-1]) for each in numbers if len(each)), default=0)
 
     def finish(self) -> list[int]:
         """Returns the size of each file."""

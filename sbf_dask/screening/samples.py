@@ -16,13 +16,15 @@ from sbf_dask.engine.base import Progress
 from sbf_dask.engine.spreading import spread
 from sbf_dask.errors import InputError, SbfError, UsageError, writing
 from sbf_dask.reads.folders import some_of
-from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.inputs import FastxInput, read_together
 from sbf_dask.screening.discovery import find_samples
 from sbf_dask.screening.filters import Filters, NamedFilters
-from sbf_dask.screening.job import Outlet, ScreenJob
+from sbf_dask.screening.job import ReportForm, Screened, ScreenJob
 from sbf_dask.screening.outputs import SampleWriter
+from sbf_dask.screening.report import open_screen_report
+from sbf_dask.screening.sample_reads import SampleReads
+from sbf_dask.screening.selection import BAM, Outlet
 from sbf_dask.screening.sheet import Sample, read_sheet
-from sbf_dask.screening.single import SampleReads
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary, json_text
 from sbf_dask.screening.summary_files import SummaryFiles
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path, reserved
@@ -37,6 +39,7 @@ KEPT = {
     "none": (),
 }
 COMPRESSIONS = {"gzip": ".gz", "zstd": ".zst", "none": None}
+REPORTS = ("tsv", "tsv.gz", "tsv.zst", "parquet")
 
 _FASTA_NAME = re.compile(r"\.(fasta|fa|fna|faa)(\.\w+)?$", re.IGNORECASE)
 
@@ -49,17 +52,42 @@ def screen_samples(
     keep: str = "both",
     compression: str = "gzip",
     interleaved: bool = False,
+    reports: str | None = None,
+    rename: bool = False,
+    check_names: bool = True,
     call: Call = Call(),
     progress: Progress | None = None,
 ) -> SheetSummary:
     """Screen the samples of a sheet, or of a sequencer's folder, into `outdir`.
 
-    Samples that an earlier run finished are skipped.
+    Samples that an earlier run finished are skipped. With `reports`, a format such as "tsv", each
+    also gets a row for every read.
     A sample with bad input does not stop the rest or raise: look at the result's `failed`.
     """
-    request = SheetRequest.of(samples, outdir, keep, compression, interleaved, call)
+    options = SheetOptions(keep, compression, interleaved, reports, rename, check_names)
+    request = SheetRequest.of(samples, outdir, options, call)
     request.check()
     return request.run(filters, progress)
+
+
+@dataclass(frozen=True)
+class SheetOptions:
+    keep: str
+    compression: str
+    interleaved: bool
+    reports: str | None
+    rename: bool
+    check_names: bool
+
+    def __post_init__(self) -> None:
+        choices: dict[str, list[Any]] = {
+            "keep": [*KEPT],
+            "compression": [*COMPRESSIONS],
+            "reports": [None, *REPORTS],
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise UsageError(f"{name} is {getattr(self, name)!r}; use one of {allowed}")
 
 
 @dataclass(frozen=True)
@@ -68,7 +96,8 @@ class _Task:
 
     name: str
     reads: SampleReads
-    targets: list[Path]
+    targets: list[Path]  # of its reads
+    report: Path | None
     receipt: Path  # its JSON summary, which is put in place last
     settings: dict[str, Any]
 
@@ -79,18 +108,49 @@ class _Task:
         try:
             saved = json.loads(self.receipt.read_bytes())
             sizes = {target.name: target.stat().st_size for target in self.targets}
+            written = [*self.targets, *filter(None, [self.report])]
             last = self.receipt.stat().st_mtime_ns
-            is_rewritten = any(target.stat().st_mtime_ns > last for target in self.targets)
+            is_rewritten = any(target.stat().st_mtime_ns > last for target in written)
             if (saved["settings"], saved["outputs"]) == (self.settings, sizes) and not is_rewritten:
                 return ScreenSummary.from_dict(saved)
         except (OSError, ValueError, LookupError, TypeError):
             pass
         return None
 
-    def write_receipt(self, outputs: AtomicOutputs, writer: SampleWriter) -> None:
-        sizes = dict(zip((target.name for target in self.targets), writer.finish(), strict=True))
-        content = {**writer.summary.to_dict(), "outputs": sizes, "settings": self.settings}
-        write_text(outputs, self.receipt, json_text({"sample": self.name, **content}))
+
+class _SampleFiles:
+    """The outputs of a sample that is under way."""
+
+    def __init__(self, task: _Task, named: NamedFilters, rename: bool, stack: ExitStack) -> None:
+        self._task = task
+        self._outputs = outputs = AtomicOutputs()
+        stack.callback(outputs.discard)
+        self._opened = stack.enter_context(ExitStack())
+        empty, new_name = named.empty_summary(task.reads.paired), task.name if rename else None
+        self._writer = SampleWriter(outputs, task.targets, empty, task.reads.headers, new_name)
+        self._report = task.report and self._opened.enter_context(
+            open_screen_report(outputs, task.report, named.names, with_file=True)
+        )
+
+    def add(self, screened: Screened) -> None:
+        self._writer.add(screened)
+        if self._report:
+            self._report.add(screened)
+
+    def commit(self) -> ScreenSummary:
+        task, summary = self._task, self._writer.summary
+        with self._outputs:
+            self._opened.close()
+            sizes = dict(
+                zip((each.name for each in task.targets), self._writer.finish(), strict=True)
+            )
+            content = {**summary.to_dict(), "outputs": sizes, "settings": task.settings}
+            write_text(self._outputs, task.receipt, json_text({"sample": task.name, **content}))
+        return summary
+
+    def discard(self) -> None:
+        self._opened.close()
+        self._outputs.discard()
 
 
 @dataclass(frozen=True)
@@ -101,37 +161,22 @@ class SheetRequest:
     samples: list[Sample]
     reads: dict[str, SampleReads | SbfError]  # by sample, or why it cannot be read
     outdir: Path
-    kinds: tuple[str, ...]
-    ending: str | None
-    interleaved: bool
+    options: SheetOptions
     call: Call
     summary_files: SummaryFiles
 
     @classmethod
-    def of(
-        cls,
-        sheet: Target,
-        outdir: Target,
-        keep: str,
-        compression: str,
-        interleaved: bool,
-        call: Call,
-    ) -> "SheetRequest":
-        if keep not in KEPT:
-            raise UsageError(f"keep is {keep!r}; use one of {[*KEPT]}")
-        if compression not in COMPRESSIONS:
-            raise UsageError(f"compression is {compression!r}; use one of {[*COMPRESSIONS]}")
+    def of(cls, sheet: Target, outdir: Target, options: SheetOptions, call: Call) -> "SheetRequest":
         check_call(call)
         check_path(sheet)
         check_path(outdir)
         samples, folder = samples_of(sheet, outdir), Path(outdir)
-        if interleaved and any(sample.mates for sample in samples):
+        if options.interleaved and any(sample.mates for sample in samples):
             raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
         names = ("summary.json", "summary.html", "summary_mqc.json")
         summary_files = SummaryFiles(*(folder / name for name in names))
-        kinds, ending = KEPT[keep], COMPRESSIONS[compression]
-        reads = {sample.name: _reads_of(sample, interleaved) for sample in samples}
-        return cls(sheet, samples, reads, folder, kinds, ending, interleaved, call, summary_files)
+        reads = {sample.name: _reads_of(sample, options.interleaved) for sample in samples}
+        return cls(sheet, samples, reads, folder, options, call, summary_files)
 
     @property
     def sources(self) -> list[FastxInput]:
@@ -143,13 +188,16 @@ class SheetRequest:
             raise UsageError(f"{self.outdir}: this is a file; name a folder for the outputs")
         with writing(self.outdir):
             self.outdir.mkdir(parents=True, exist_ok=True)
-        targets = [*self.summary_files.targets, *map(self._receipt, self.samples)]
+        targets = [*self.summary_files.targets, *map(self._receipt, self.reads)]
+        targets += filter(None, map(self._report, self.reads))
         reads = [target for sample in self.samples for target in self._targets(sample)]
-        files = [file for sample in self.samples for file in sample.reads + sample.mates]
+        files: list[Target] = [source.name for source in self.sources]
+        files += (file for sample in self.samples for file in sample.reads + sample.mates)
         with self._folder_reserved():
             check_outputs([*targets, *reads], [self.sheet, *files, *other_inputs], reads=set(reads))
 
     def run(self, filters: Filters, progress: Progress | None) -> SheetSummary:
+        read_together(self.sources)
         with self._folder_reserved():
             return self._run(filters, progress)
 
@@ -162,7 +210,9 @@ class SheetRequest:
             "version": __version__,
             "filters": [list(item) for item in named.fingerprints().items()],
             "call": asdict(self.call),
-            "interleaved": self.interleaved,
+            "interleaved": self.options.interleaved,
+            "rename": self.options.rename,
+            "check_names": self.options.check_names,
         }
         done: dict[str, SampleResult] = {}
         tasks = []
@@ -195,50 +245,66 @@ class SheetRequest:
         self, named: NamedFilters, tasks: list[_Task], progress: Progress | None
     ) -> list[SampleResult]:
         """The engine overlaps samples and spreads them over workers. Each commits as it ends."""
-        outlets = tuple(Outlet(kind == "matched", (self.ending,) * 2) for kind in self.kinds)
-        job = ScreenJob(named.names, self.call, outlets, self.interleaved)
+        options, ending = self.options, COMPRESSIONS[self.options.compression]
+        outlets = (
+            Outlet(kind == "matched", (ending, ending), (BAM,)) for kind in KEPT[options.keep]
+        )
+        form = ReportForm(options.reports != "parquet", with_file=True) if options.reports else None
+        settings = (options.interleaved, form, options.check_names, options.rename)
+        job = ScreenJob(named.names, self.call, tuple(outlets), *settings)
         engine = named.engine()
-        inputs = [task.reads.as_input() for task in tasks]
+        inputs = [task.reads.as_input(bundles=True) for task in tasks]
         if len(inputs) < engine.devices:
             inputs = [spread(engine, each) for each in inputs]
-        under_way: dict[int, tuple[AtomicOutputs, SampleWriter]] = {}
-        results = []
+        under_way: dict[int, _SampleFiles] = {}
+        results: dict[int, SampleResult] = {}
         with ExitStack() as stack:
             events = engine.map(job, inputs, engine.cutting(), progress)
-            for event in stack.enter_context(closing(events)):
-                task = tasks[event.input]
-                if event.input not in under_way:
-                    outputs = AtomicOutputs()
-                    stack.callback(outputs.discard)
-                    empty = named.empty_summary(task.reads.paired)
-                    under_way[event.input] = outputs, SampleWriter(outputs, task.targets, empty)
-                outputs, writer = under_way[event.input]
-                if event.error:
-                    outputs.discard()
-                    results.append(_failed(task.name, event.error))
-                elif event.result is None:
-                    with outputs:
-                        task.write_receipt(outputs, writer)
-                    named.warn_if_unjudged(task.name, writer.summary)
-                    results.append(SampleResult(task.name, writer.summary))
+            for index, screened, error in stack.enter_context(closing(events)):
+                if index in results:
+                    continue
+                if index not in under_way:
+                    under_way[index] = _SampleFiles(tasks[index], named, options.rename, stack)
+                name, files = tasks[index].name, under_way[index]
+                try:
+                    if error:
+                        raise error
+                    if screened is not None:
+                        files.add(screened)
+                        continue
+                except InputError as failure:
+                    files.discard()
+                    results[index] = _failed(name, failure)
                 else:
-                    writer.add(event.result)
-        return results
+                    results[index] = SampleResult(name, summary := files.commit())
+                    named.warn_if_unjudged(name, summary)
+        return list(results.values())
 
     def _task(self, sample: Sample, reads: SampleReads, shared: dict[str, Any]) -> _Task:
         lanes = [[file for each in lane for file in each.files] for lane in reads.lanes]
         inputs = [[file.identity() for file in lane] for lane in lanes]
-        settings = {**shared, "inputs": inputs}
-        return _Task(sample.name, reads, self._targets(sample), self._receipt(sample), settings)
+        outputs = (self._targets(sample), self._report(sample.name), self._receipt(sample.name))
+        return _Task(sample.name, reads, *outputs, {**shared, "inputs": inputs})
 
     def _targets(self, sample: Sample) -> list[Path]:
-        mates = ("_1", "_2") if sample.mates or self.interleaved else ("",)
-        ending = ".fasta" if _FASTA_NAME.search(sample.reads[0].name) else ".fastq"
-        names = (f"{sample.name}.{kind}{mate}{ending}" for kind in self.kinds for mate in mates)
-        return [self.outdir / (name + (self.ending or "")) for name in names]
+        """BAM stays BAM, with its pairs in one file."""
+        name, reads, kinds = sample.name, self.reads[sample.name], KEPT[self.options.keep]
+        paired, first = bool(sample.mates) or self.options.interleaved, sample.reads[0].name
+        if isinstance(reads, SampleReads):
+            if reads.is_bam:
+                return [self.outdir / f"{name}.{kind}.bam" for kind in kinds]
+            paired, first = reads.paired, reads.sources[0].name
+        mates = ("_1", "_2") if paired else ("",)
+        ending = ".fasta" if _FASTA_NAME.search(first) else ".fastq"
+        ending += COMPRESSIONS[self.options.compression] or ""
+        return [self.outdir / f"{name}.{kind}{mate}{ending}" for kind in kinds for mate in mates]
 
-    def _receipt(self, sample: Sample) -> Path:
-        return self.outdir / f"{sample.name}.summary.json"
+    def _report(self, name: str) -> Path | None:
+        ending = self.options.reports
+        return self.outdir / f"{name}.report.{ending}" if ending else None
+
+    def _receipt(self, name: str) -> Path:
+        return self.outdir / f"{name}.summary.json"
 
 
 def samples_of(source: Target, outdir: Target | None) -> list[Sample]:

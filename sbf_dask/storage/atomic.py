@@ -89,7 +89,8 @@ def check_outputs(
             raise UsageError(
                 f"{output}: this output is not FASTA or FASTQ; check the order of the arguments"
             )
-        if other := _OTHER_FORMAT.search(os.fspath(output)):
+        is_bam_reads = output in reads and os.fspath(output).lower().endswith(".bam")
+        if not is_bam_reads and (other := _OTHER_FORMAT.search(os.fspath(output))):
             raise UsageError(f"{output}: sbf-dask does not write {other[1]}; use another ending")
         if regular or not is_stream(output):
             with AtomicOutputs() as trial:

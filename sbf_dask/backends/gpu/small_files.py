@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -11,7 +10,7 @@ from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu import transfers
 from sbf_dask.backends.gpu.buffers import byte_buffer, join
 from sbf_dask.backends.gpu.inflater import Place, Refused, inflate_batch
-from sbf_dask.reads.small_files import Joined, SmallFile, decode_files, joined_reader
+from sbf_dask.reads.small_files import Joined, SmallFile, decode_files, joined_reader, memory_reader
 from sbf_dask.reads.text import BgzfText, FileText, Reader
 
 _UPLOAD_BYTES = 4 << 20
@@ -49,10 +48,7 @@ def _inflated(files: Sequence[SmallFile], size: int) -> Array:
 
 
 def _uploaded(parts: list[np.ndarray]) -> Array:
-    def copy(part: np.ndarray, buffer: np.ndarray, offset: int) -> None:
-        buffer[:] = part[offset : offset + len(buffer)]
-
-    return _filled([partial(copy, part) for part in parts], [*map(len, parts)])
+    return _filled([*map(memory_reader, parts)], [*map(len, parts)])
 
 
 def _filled(readers: Sequence[Reader], sizes: Sequence[int]) -> Array:
