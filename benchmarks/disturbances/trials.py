@@ -12,7 +12,7 @@ from benchmarks.disturbances.faults import FAULTS
 from benchmarks.disturbances.jobs import COMMANDS, FILE_FORMS, PIPE_FORMS, Job, make_inputs, until
 
 DEADLINE_SECONDS = 120
-_WORKERS = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3)
+_WORKERS = 25 * [1] + 3 * [2] + [3]
 
 
 class Wrong(Exception):

@@ -84,8 +84,10 @@ class Session:
 
     def _staging_alone(self) -> Staging:
         choices, cap = [*self.options.staging.choices(self.backend)], self.options.worker_memory
-        fitting = (each for each in choices if not cap or each.reserve_bytes(self.backend) <= cap)
-        return next(fitting, choices[-1])
+        if cap is None:
+            return choices[0]
+        fitting = (each for each in choices if each.reserve_bytes(self.backend) <= cap)
+        return next(fitting, choices[-1]).under_cap(cap)
 
     def create(self, config: Config, bits: int) -> "FilterOperations":
         return self._filter(lambda kind, **options: kind(config, bits, **options), "sharded")

@@ -23,6 +23,8 @@ from sbf_dask.reads.streams import Piece, Stored
 from sbf_dask.reads.text import BgzfText, FileText, StoredFile, Text
 from sbf_dask.reads.whole_records import RecordCutter
 from sbf_dask.reads.windows import StreamWindow, TextWindow
+from sbf_dask.staging import MAX_CHUNK_BYTES
+from sbf_dask.threads import core_count
 
 Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]
@@ -144,9 +146,9 @@ class FastxInput:
             return
         with ExitStack() as stack:
             raw: Any = stack.enter_context(self.file.held_open()) if self.file else self.pipe
-            yield from backend.decode(
-                Stored(self.name, raw, self.file, cutting.streams), piece_bytes
-            )
+            # Only one thread for each stream inflates in memory that a cap can bound.
+            streams = core_count() if cutting.record_bytes < MAX_CHUNK_BYTES else cutting.streams
+            yield from backend.decode(Stored(self.name, raw, self.file, streams), piece_bytes)
 
 
 def _peek(text: Text, start: int, stop: int) -> bytes:

@@ -26,6 +26,7 @@ _SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # RFC 8878, 3.1.2; p
 # threads than this, probing needs the cores more.
 _PARALLEL_THREADS = 12
 _PARALLEL_BYTES = 8 << 20
+_PARALLEL_RATIO = 32
 
 
 class Stream(Protocol):
@@ -234,10 +235,20 @@ def _is_last_member(raw: io.FileIO, start: int) -> bool:
     return member.eof and not member.unused_data and not raw.read(1)
 
 
+def _is_very_compressible(file: StoredFile) -> bool:
+    """rapidgzip holds megabytes of the file for each thread, whatever they inflate to."""
+    head, most = np.empty(min(file.size, 1 << 16), np.uint8), _PARALLEL_RATIO << 16
+    file.read_into(head, 0)
+    with suppress(isal_zlib.error):
+        return len(isal_zlib.decompressobj(wbits=31).decompress(head.data, most)) == most
+    return False
+
+
 def decode_on_host(stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
     threads, file = core_count() // stored.streams, stored.file
     stream: Stream
-    if file and file.size >= _PARALLEL_BYTES and threads >= _PARALLEL_THREADS and stored.is_gzip():
+    is_worthwhile = file and file.size >= _PARALLEL_BYTES and threads >= _PARALLEL_THREADS
+    if file and is_worthwhile and stored.is_gzip() and not _is_very_compressible(file):
         stream = ParallelGzipStream(file, threads, lambda: SerialStream(stored))
     else:
         stream = SerialStream(stored)

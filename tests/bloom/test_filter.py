@@ -264,19 +264,6 @@ def test_an_interrupted_insert_resumes_from_its_checkpoint(tmp_path):
     assert not list(tmp_path.glob("kept*"))
 
 
-def test_staging_stays_under_its_cap(backend):
-    oracle, ours = (
-        Oracle(Config(), 300),
-        Filter(Config(), 256 * 300, backend, staging_memory=1 << 20),
-    )
-    oracle.insert(GENOME)
-    ours.insert_sequence(GENOME)
-    hits = ours.query_fastx(io.BytesIO(fastq(READS) * 10)).hits
-    assert hits == 10 * sum(oracle.counts(text)[2] for text in TEXTS)
-    if backend == "gpu":
-        assert ours._table.backend.staging_held_bytes() <= 1 << 20
-
-
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [

@@ -1,0 +1,125 @@
+"""Memory keeps to its cap whatever the input's shape, and what is too large is refused early."""
+
+import gzip
+import io
+import os
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from sbf_dask import Config, Filter, InputError, ParseError, ResourceError, screen
+from sbf_dask.reads import chunker, streams
+from sbf_dask.reads.chunk import MAX_TITLE_BYTES
+from sbf_dask.reads.inputs import FastxInput
+from tests.oracle import fastq, random_text
+
+CAP = 1 << 20
+GENOME = random_text(1, 3000)
+ORDINARY = fastq((f"r{i}", GENOME[10 * i :][:100]) for i in range(200))
+# Each text, and its records.
+SHAPES = {
+    "ordinary": (ORDINARY * 5, 1000),
+    "empty records": (b">\n" * 10_000, 10_000),
+    "tiny records after ordinary ones": (ORDINARY + b"@\nA\n+\nI\n" * 8000, 8200),
+    "compressible": (fastq([("r", "N" * 150)]) * 1000, 1000),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def host(backend="cpu", **options):
+    made = Filter(Config(), 1 << 17, backend, **options)
+    made.insert_sequence(GENOME)
+    return made
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_staging_stays_under_its_cap(shape, backend):
+    """On the CPU, the arrays that NumPy makes are counted."""
+    text, records = SHAPES[shape]
+    Path("plain").write_bytes(text)
+    for name in ("1.gz", "2.gz"):
+        Path(name).write_bytes(gzip.compress(text, 1))
+
+    def run(used):
+        assert used.query_fastx("plain", "out.tsv").records == records
+        assert screen(used, "1.gz", "2.gz", matched="m.gz", unmatched="u.gz").records == 2 * records
+
+    def peak(**options):
+        used = host(backend, **options)
+        tracemalloc.start()
+        try:
+            run(used)
+            traced = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        return used._table.backend.staging_held_bytes() if backend == "gpu" else traced
+
+    if backend == "cpu":
+        run(host())  # loads the kernels
+    assert peak(staging_memory=CAP) <= CAP < peak()
+
+
+def test_tiny_records_take_smaller_chunks_and_ordinary_ones_do_not():
+    Path("reads").write_bytes(ORDINARY * 10 + b"@\nA\n+\nI\n" * 100_000)
+    size = 1 << 17
+    chunks = list(FastxInput.of("reads").chunks(chunker.Cutting(size, size)))
+    assert min(chunk.size for chunk in chunks[:3]) >= size
+    assert max(chunk.read().tobytes().count(b"\n") for chunk in chunks) < size // 6
+
+
+def test_gzip_is_inflated_by_one_thread_under_a_cap_or_if_very_compressible(monkeypatch):
+    opened, real = [], streams.ParallelGzipStream
+    monkeypatch.setenv("SBF_DASK_THREADS", "16")
+    monkeypatch.setattr(streams, "_PARALLEL_BYTES", 0)
+    monkeypatch.setattr(
+        streams,
+        "ParallelGzipStream",
+        lambda file, *more: opened.append(file.name) or real(file, *more),
+    )
+    for name, text, cap in (
+        ("usual.gz", ORDINARY, None),
+        ("capped.gz", ORDINARY, 1 << 28),
+        ("compressible.gz", SHAPES["compressible"][0] * 10, None),
+    ):
+        Path(name).write_bytes(gzip.compress(text))
+        assert host(worker_memory=cap).query_fastx(name).records == text.count(b"\n") // 4
+    assert opened == ["usual.gz"]
+
+
+class Endless(io.RawIOBase):
+    def __init__(self, start):
+        self.start, self.given = start, 0
+
+    def read(self, size):
+        data, self.start = self.start or b"A" * size, b""
+        self.given += len(data)
+        return data
+
+
+@pytest.mark.parametrize("start", [b">a\nACGT\n>", b"@a\nA\n+\nI\n@"], ids=["fasta", "fastq"])
+def test_a_title_without_end_is_refused_soon_after_its_limit(start):
+    source = Endless(start)
+    with pytest.raises(ParseError, match=r"record 2, .* title is over the limit"):
+        screen(host(chunk_size=1 << 20), source)
+    assert source.given < 3 * MAX_TITLE_BYTES
+
+
+def test_an_oversized_record_is_named_by_its_own_number_and_line():
+    Path("big.fa").write_bytes(b">a\nACGT\n>b\n")
+    os.truncate("big.fa", 2 << 30)
+    with pytest.raises(InputError, match=r"big\.fa: record 2, line 3: it is over 1\.0 GiB"):
+        screen(host(), "big.fa")
+
+
+@pytest.mark.parametrize("mates", [None, "2.fa"], ids=["single", "paired"])
+def test_a_record_too_large_for_the_cap_is_refused_by_name(mates):
+    Path("1.fa").write_bytes(b">a\nACGT\n>b\n" + b"A" * 200_000)
+    Path("2.fa").write_bytes(b">a\nACGT\n>b\nACGT\n")
+    with pytest.raises(ResourceError, match=r"1\.fa: record 'b' is over .* more memory"):
+        screen(host(worker_memory=1 << 20, chunk_size=1 << 12), "1.fa", mates)
+    assert screen(host(worker_memory=1 << 23, chunk_size=1 << 12), "1.fa", mates).bases > 200_000
