@@ -50,4 +50,16 @@ __device__ inline u64 last_at_most(const T* sorted, u64 count, T value) {
   return low;
 }
 
+// The same, in fewer steps if the elements are spread evenly up to `total`.
+__device__ inline u64 last_at_most_near(const i64* sorted, u64 count, i64 value, i64 total) {
+  u64 low = min((u64)((float)value / (float)total * count), count - 1), step = 1;
+  if (sorted[low] <= value) {
+    for (; low + step < count && sorted[low + step] <= value; step *= 4) low += step;
+    return low + last_at_most(sorted + low, min(step, count - low), value);
+  }
+  for (; step < low && sorted[low - step] > value; step *= 4) low -= step;
+  step = min(step, low);
+  return low - step + last_at_most(sorted + low - step, step, value);
+}
+
 }  // namespace sbf

@@ -180,22 +180,28 @@ extern "C" __global__ void gather(const u8* text, const i64* sources, const i64*
                                   i64 out_size, u64* status) {
   const i64 first = 16 * thread_index();
   if (first >= out_size) return;
-  u64 next = last_at_most(targets, segments, first / scale);
+  u64 next = last_at_most_near(targets, segments, first / scale, out_size / scale);
   i64 next_target = 0, stop = 0, shift = 0;
+  const auto enter_next = [&] {
+    const i64 target = targets[next] * scale;
+    stop = target + sizes[next];
+    shift = sources[next] - target;
+    next_target = ++next < segments ? targets[next] * scale : (i64)low_bits(63);
+  };
+  // All the places come first, so that the loads do not wait for one another.
+  i64 places[16];
+#pragma unroll
+  for (int i = 0; i < 16; i++) {
+    while (first + i >= next_target) enter_next();
+    places[i] = first + i < stop ? first + i + shift : -1;
+  }
   u32 words[4] = {};
   bool regular = true, has_gap = false;
 #pragma unroll
   for (int i = 0; i < 16; i++) {
-    while (first + i >= next_target) {
-      const i64 target = targets[next] * scale;
-      stop = target + sizes[next];
-      shift = sources[next] - target;
-      next_target = ++next < segments ? targets[next] * scale : (i64)low_bits(63);
-    }
-    if (first + i >= stop) continue;
-    const u8 byte = text[first + i + shift];
-    regular &= is_sequence_letter(byte);
-    has_gap |= byte == '-' || byte == '.';
+    const u8 byte = places[i] < 0 ? 0 : __ldg(text + places[i]);
+    regular &= (places[i] < 0) | is_sequence_letter(byte);
+    has_gap |= (byte == '-') | (byte == '.');
     words[i / 4] |= (u32)byte << 8 * (i % 4);
   }
   ((uint4*)out)[thread_index()] = make_uint4(words[0], words[1], words[2], words[3]);

@@ -63,9 +63,10 @@ __device__ inline void settle_tail(const u16* symbols, i64 start, i64 stop, Sett
 
 // A symbol that refers to the window before `start`, as one that refers to that before its group.
 __device__ inline u16 for_group(u16 symbol, const u16* symbols, i64 start, i64 group_start) {
-  if (!(symbol & UNKNOWN)) return symbol;
   const i64 source = start - WINDOW + (symbol - UNKNOWN);
-  return source >= group_start ? symbols[source] : UNKNOWN | (source - group_start + WINDOW);
+  u16 result = symbol & UNKNOWN ? UNKNOWN | (source - group_start + WINDOW) : symbol;
+  if ((symbol >= UNKNOWN) & (source >= group_start)) result = symbols[source];  // with no branch
+  return result;
 }
 
 // `window` is the WINDOW bytes before the symbol's group.
@@ -107,20 +108,29 @@ extern "C" __global__ void settle_bytes(const u16* symbols, const i64* offsets, 
   if (first >= size) return;
   const uint4 loaded = ((const uint4*)symbols)[thread_index()];
   const u32 pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
-  i64 start = 0, stop = 0, group_start = 0;
+  u32 link = last_at_most_near(offsets, links, first, size);
+  i64 start = offsets[link], stop = offsets[link + 1], group_start = offsets[link - link % group];
+  u16 own[8];
   u64 bytes = 0;
 #pragma unroll
-  for (int i = 0; i < 8; i++) {
-    u16 symbol = pairs[i / 2] >> 16 * (i % 2);
-    if (symbol & UNKNOWN) {
-      if (first + i >= stop) {
-        const u32 link = last_at_most(offsets, links, first + i);
-        start = offsets[link], stop = offsets[link + 1], group_start = offsets[link - link % group];
-      }
-      if (first + i < stop - WINDOW) symbol = for_group(symbol, symbols, start, group_start);
-      symbol = as_byte(symbol, text + group_start);
+  for (int i = 0; i < 8; i++) own[i] = first + i < size ? pairs[i / 2] >> 16 * (i % 2) : 0;
+  if (first + 8 <= stop) {  // in one segment, as nearly always: the loads go side by side
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+      if (first + i < stop - WINDOW) own[i] = for_group(own[i], symbols, start, group_start);
+#pragma unroll
+    for (int i = 0; i < 8; i++) own[i] = as_byte(own[i], text + group_start);
+  } else {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      if (!(own[i] & UNKNOWN)) continue;
+      link = last_at_most(offsets, links, first + i);
+      start = offsets[link], stop = offsets[link + 1], group_start = offsets[link - link % group];
+      if (first + i < stop - WINDOW) own[i] = for_group(own[i], symbols, start, group_start);
+      own[i] = as_byte(own[i], text + group_start);
     }
-    bytes |= (u64)symbol << 8 * i;
   }
+#pragma unroll
+  for (int i = 0; i < 8; i++) bytes |= (u64)own[i] << 8 * i;
   ((u64*)(text + WINDOW))[thread_index()] = bytes;
 }

@@ -35,7 +35,7 @@ from sbf_dask.storage.report_file import TsvReport, is_parquet, open_report
 from sbf_dask.threads import core_count, map_ahead
 
 _BATCH_ROWS = 1 << 17
-_REPORT_CHUNK_BYTES = 128 << 20  # so that writing starts early, and overlaps with reading
+_REPORT_CHUNK_BYTES = 256 << 20  # so that writing starts early, and overlaps with reading
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,12 @@ class TextWindow:
         return self._near(first)[start - first : stop - first]
 
     def samples(self, starts: Sequence[int], size: int) -> np.ndarray:
-        inside = (start for start in starts if start < self._text.size)
-        views = (_read(self._text, start, start + size) for start in inside)
-        return np.concatenate([np.empty(0, np.uint8), *views])
+        inside = [start for start in starts if start + size <= self._text.size]
+        seen = np.empty((len(inside), size), np.uint8)
+        with self._text.reader() as read:
+            for buffer, start in zip(seen, inside, strict=True):
+                read(buffer, start)
+        return seen.reshape(-1)
 
     def take(self, start: int, stop: int) -> Text:
         self._taken = min(stop, self._text.size)

@@ -101,6 +101,7 @@ class ParquetReport:
             self._schema,
             use_dictionary=["file"],
             write_statistics=["record"],
-            write_batch_size=1 << 15,
+            write_batch_size=1 << 14,
+            data_page_size=1 << 18,  # stays in a core's cache
             metadata_collector=collected,
         )

@@ -92,7 +92,7 @@ def test_the_gpu_alone_builds_and_queries(host, tmp_path, without_the_host, stor
     def written(backend):
         with Filter(host.config, 1 << 18, backend) as built:
             built.insert_fastx(reads)
-            built.query_fastx([reads, reads], tmp_path / "report")
+            built.query_fastx(reads, tmp_path / "report")
             return built.load_factor, (tmp_path / "report").read_bytes()
 
     expected = written("cpu")

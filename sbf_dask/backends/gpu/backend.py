@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import cupy
@@ -79,7 +80,7 @@ class GpuBackend:
         self._pool = cupy.cuda.MemoryPool()
         self._pool.set_limit(size=staging_memory or 0)
         self._idle_streams: dict[str, list[Any]] = {}  # by role
-        self._deflating = threading.Lock()  # one call fills the GPU, and takes much memory
+        self._deflating = threading.Semaphore(2)
         self._index_pool = cupy.cuda.MemoryPool()
         for pool in (self._pool, self._index_pool):
             weakref.finalize(self, _empty_pool, self.device, pool).atexit = False
@@ -183,9 +184,10 @@ class GpuBackend:
         joined = parser.join_spans(text, starts, stops)
         if compression == ".gz" and len(joined) and deflater.library():
             self.finish_slot()
-            with self._deflating, self.slot("deflate"):
-                blocks = deflater.deflate(joined)
-            return transfers.download_pieces(blocks)
+            parts = 1 if 2 * len(joined) <= len(text) else 2
+            bounds = [len(joined) * part // parts for part in range(parts + 1)]
+            halves = (joined[start:stop] for start, stop in pairwise(bounds) if start < stop)
+            return [piece for half in halves for piece in self._deflated(half)]
         pieces = transfers.download_pieces(joined)
         if compression is None:
             return pieces
@@ -193,6 +195,12 @@ class GpuBackend:
         slices = (piece[at : at + step] for piece in pieces for at in range(0, len(piece), step))
         packed = parallel_map(lambda part: compress(part.data, compression), slices)
         return [np.frombuffer(part, np.uint8) for part in packed]
+
+    def _deflated(self, text: Array) -> list[np.ndarray]:
+        """Two calls keep the GPU full. Each has at most half a chunk, as it takes much memory."""
+        with self._deflating, self.slot("deflate"):
+            blocks = deflater.deflate(text)
+        return transfers.download_pieces(blocks)
 
     def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
         """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""

@@ -18,6 +18,7 @@ from sbf_dask.reads.text import PIECE_BYTES, BgzfText, Text
 Slot = Callable[[str], AbstractContextManager[None]]
 
 _USUAL_RATIO = 4
+_PIECES = 16  # of a chunk, so that the first in line has all cores
 
 
 def load(text: Text, prefix: bytes = b"") -> Array:
@@ -32,7 +33,7 @@ def load(text: Text, prefix: bytes = b"") -> Array:
     if prefix:
         data[: len(prefix)] = head[0]
     with text.reader() as read:
-        transfers.fill(data[len(prefix) :], read)
+        transfers.fill(data[len(prefix) :], read, max(text.size // _PIECES, PIECE_BYTES))
     return data
 
 
