@@ -15,6 +15,7 @@ import pytest
 from xopen import xopen
 
 from sbf_dask import Config, Filter, InputError, ParseError, UsageError
+from sbf_dask.engine.run import Run
 from sbf_dask.reads import streams
 from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.text import StoredFile
@@ -143,7 +144,17 @@ def test_open_files_of_any_mode_are_read_and_left_open(ours, expected, tmp_path)
             ours.query_fastx([raw, raw])
 
 
-def test_several_compressed_files_overlap_and_still_report_in_order(ours, expected, tmp_path):
+def test_compressed_files_overlap(tmp_path, monkeypatch):
+    paths, order, execute = [tmp_path / "a.gz", tmp_path / "b.gz"], [], Run.execute
+    for path in paths:
+        path.write_bytes(gzip.compress(CLEAN * 8))
+    monkeypatch.setattr(Run, "execute", lambda *given: order.append(given[1]) or execute(*given))
+    table = Filter(Config(), 256, "cpu", chunk_size=1024).collect_report(paths)
+    assert 0 in order[order.index(1) + 10 :]  # the first goes on long after the second has begun
+    assert table["file"].to_pylist() == [str(path) for path in paths for _ in READS * 8]
+
+
+def test_several_compressed_files_report_in_order(ours, expected, tmp_path):
     for name, data in COMPRESSED.items():
         (tmp_path / name).write_bytes(data)
     paths = [str(tmp_path / name) for name in COMPRESSED] * 2

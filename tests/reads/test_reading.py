@@ -2,12 +2,14 @@
 
 import io
 import re
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sbf_dask import Config, Filter, InputError, ParseError
+from sbf_dask.reads import parser
 from sbf_dask.reads.chunk import MAX_READ_LETTERS, MAX_TITLE_BYTES
 from tests.oracle import Oracle, awkward_text, fasta, fastq, mutated, random_text, stored_payload
 
@@ -52,6 +54,13 @@ def filters(request, backend):
     return oracle, ours
 
 
+def is_regular(data, records):
+    """FASTA that starts with a title, or FASTQ of exactly four lines to a record."""
+    text = data.removeprefix(b"\xef\xbb\xbf")
+    is_fastq = text.startswith(b"@") and text.endswith(b"\n") and text.count(b"\n") == 4 * records
+    return text.startswith(b">") or is_fastq
+
+
 def rows(table):
     return [tuple(row.values())[:8] for row in table.to_pylist()]
 
@@ -91,8 +100,11 @@ def test_generated_files_give_the_independent_answer(filters, tmp_path, data):
     oracle, ours = filters
     (tmp_path / "reads").write_bytes(data)
     expected = expected_rows(oracle, parse(data))
-    for each in ours:
-        assert rows(each.collect_report(tmp_path / "reads")) == expected
+    with mock.patch.object(parser, "parse_on_host", wraps=parser.parse_on_host) as on_host:
+        for each in ours:
+            assert rows(each.collect_report(tmp_path / "reads")) == expected
+    if expected and (ours[0].backend == "cpu" or is_regular(data, len(expected))):
+        assert on_host.called == (ours[0].backend == "cpu")
     assert rows(ours[0].collect_report(io.BytesIO(data))) == expected
 
 

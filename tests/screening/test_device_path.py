@@ -154,3 +154,21 @@ def test_reports_are_the_same_with_split_records_odd_ids_and_several_filters(tmp
         return [(tmp_path / name).read_bytes() for name in ("query.tsv", "screen.tsv")]
 
     assert reports("gpu") == reports("cpu")
+
+
+def test_real_pairs_take_the_device_path(shared_data, tmp_path, without_the_host):
+    if not shutil.which("nvidia-smi"):
+        pytest.skip("too slow on an emulated GPU")
+    files = [shared_data / f"reads/sars_cov_2_illumina_R{mate}.fq.gz" for mate in (1, 2)]
+    names = ("matched", "matched2", "unmatched", "unmatched2")
+    outputs = {name: tmp_path / f"{name}.fq.gz" for name in names}
+
+    def written(backend):
+        virus = Filter.from_fastx(shared_data / "refs/sars_cov_2.fa.gz", backend=backend)
+        return screen(virus, *files, **outputs), [content(path) for path in outputs.values()]
+
+    summary, texts = expected = written("cpu")
+    assert summary.matched_records > summary.unmatched_records
+    assert sum(map(len, texts)) == sum(len(content(file)) for file in files)
+    without_the_host()
+    assert written("gpu") == expected

@@ -240,16 +240,3 @@ def test_two_output_pipes_can_be_read_in_step(tmp_path):
     screen(filter_of(GENOMES["host"]), *files, unmatched=pipes[0], unmatched2=pipes[1])
     reader.join()
     assert b"".join(second for _, second in lines) == fastq(without_host(seconds))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("write", [fastq, fasta])
-def test_the_gpu_gives_the_same_files_as_the_cpu(tmp_path, write):
-    files = saved(tmp_path / "1", write(FIRSTS[:40])), saved(tmp_path / "2", write(SECONDS[:40]))
-    results = []
-    for backend in ("cpu", "gpu"):
-        outputs = {name: tmp_path / name for name in ("matched", "unmatched", "report", "summary")}
-        screen(filter_of(GENOMES["host"], backend=backend, chunk_size=4096), *files, **outputs)
-        results.append([path.read_bytes() for path in outputs.values()])
-    assert results[0] == results[1]
-    assert results[1][0] == write(with_host(interleave(FIRSTS[:40], SECONDS[:40])))
