@@ -18,16 +18,16 @@ def affordable(window: Window, kind: Format, start: int, size: int) -> int:
 
     Short lines that lie between two samples are too few to matter.
     """
-    count = min(size // (4 * _SAMPLE_BYTES), _MOST_SAMPLES)
-    if not count:
+    if size < _SAMPLE_BYTES // 2:
         return size
+    count, span = min(size // (4 * _SAMPLE_BYTES) or 1, _MOST_SAMPLES), min(size, _SAMPLE_BYTES)
     bounds = [size * number // count for number in range(count + 1)]
-    seen = window.samples([start + first for first in bounds[:-1]], _SAMPLE_BYTES)
-    samples = seen[: len(seen) // _SAMPLE_BYTES * _SAMPLE_BYTES].reshape(-1, _SAMPLE_BYTES)
+    seen = window.samples([start + first for first in bounds[:-1]], span)
+    samples = seen[: len(seen) // span * span].reshape(-1, span)
     line_bytes = np.count_nonzero(samples == ord("\n"), axis=1) * _LINE_BYTES[kind]
     left = size
     for (first, last), counted in zip(pairwise(bounds), line_bytes.tolist(), strict=False):
-        cost = (last - first) * max(counted, _SAMPLE_BYTES) // _SAMPLE_BYTES
+        cost = (last - first) * max(counted, span) // span
         if cost > left:
             return first + (last - first) * left // cost
         left -= cost

@@ -14,7 +14,6 @@ from sbf_dask.reads.chunk import MAX_TITLE_BYTES
 from sbf_dask.reads.inputs import FastxInput
 from tests.oracle import fastq, random_text
 
-CAP = 1 << 20
 GENOME = random_text(1, 3000)
 ORDINARY = fastq((f"r{i}", GENOME[10 * i :][:100]) for i in range(200))
 # Each text, and its records.
@@ -40,7 +39,8 @@ def host(backend="cpu", **options):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_staging_stays_under_its_cap(shape, backend):
     """On the CPU, the arrays that NumPy makes are counted."""
-    text, records = SHAPES[shape]
+    scale = 4 if backend == "cpu" else 1  # the host's gzip library has 2 MiB of buffers
+    text, records, cap = (scale * each for each in (*SHAPES[shape], 1 << 20))
     Path("plain").write_bytes(text)
     for name in ("1.gz", "2.gz"):
         Path(name).write_bytes(gzip.compress(text, 1))
@@ -61,7 +61,7 @@ def test_staging_stays_under_its_cap(shape, backend):
 
     if backend == "cpu":
         run(host())  # loads the kernels
-    assert peak(staging_memory=CAP) <= CAP < peak()
+    assert peak(staging_memory=cap) <= cap < peak()
 
 
 def test_tiny_records_take_smaller_chunks_and_ordinary_ones_do_not():
@@ -109,11 +109,12 @@ def test_a_title_without_end_is_refused_soon_after_its_limit(start):
     assert source.given < 3 * MAX_TITLE_BYTES
 
 
-def test_an_oversized_record_is_named_by_its_own_number_and_line():
+def test_an_oversized_record_is_named_by_its_own_number_and_line(monkeypatch):
+    monkeypatch.setattr(chunker, "MAX_CHUNK_BYTES", 1 << 20)
     Path("big.fa").write_bytes(b">a\nACGT\n>b\n")
-    os.truncate("big.fa", 2 << 30)
-    with pytest.raises(InputError, match=r"big\.fa: record 2, line 3: it is over 1\.0 GiB"):
-        screen(host(), "big.fa")
+    os.truncate("big.fa", 2 << 20)
+    with pytest.raises(InputError, match=r"big\.fa: record 2, line 3: it is over 1\.0 MiB"):
+        screen(host(chunk_size=1 << 12, worker_memory=(12 << 20) + (1 << 14)), "big.fa")
 
 
 @pytest.mark.parametrize("mates", [None, "2.fa"], ids=["single", "paired"])
