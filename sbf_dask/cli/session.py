@@ -4,7 +4,9 @@ Dask is imported only for a cluster, and only once the arguments are checked.
 """
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -16,13 +18,15 @@ from sbf_dask.errors import size_text
 from sbf_dask.staging import Staging
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.filter_file import FilterFile
-from sbf_dask.threads import core_count, cores_limited
+from sbf_dask.threads import core_count, cores_limited, in_thread
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from sbf_dask.bloom.operations import FilterOperations
     from sbf_dask.engine.base import Engine
+
+_LARGE_BYTES = 1 << 30
 
 logger = logging.getLogger(__name__)
 
@@ -108,10 +112,24 @@ class Session:
             caps = [cap - held + held * size // sum(sizes) for size in sizes]
         with ExitStack() as stack:
             sessions = (replace(self, options=replace(self.options, worker_memory=c)) for c in caps)
-            yield [
-                stack.enter_context(session.load(path, placement))
-                for session, path in zip(sessions, paths, strict=True)
-            ]
+            with self._rehearsing(paths):
+                loaded = [
+                    stack.enter_context(session.load(path, placement))
+                    for session, path in zip(sessions, paths, strict=True)
+                ]
+            yield loaded
+
+    @contextmanager
+    def _rehearsing(self, paths: Sequence[Target]) -> Iterator[None]:
+        """Large filters take long enough to load for the read path's start to hide behind it."""
+        if self.client or self.backend != "gpu" or sum(map(os.path.getsize, paths)) < _LARGE_BYTES:
+            yield
+            return
+        from sbf_dask.backends.gpu.rehearsal import rehearse
+
+        rehearsal = in_thread(rehearse)
+        yield
+        wait([rehearsal])  # the job itself will meet any fault again, and report it
 
     def _filter(
         self, make: Callable[..., "FilterOperations"], placement: str

@@ -8,6 +8,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -172,3 +174,21 @@ def test_real_pairs_take_the_device_path(shared_data, tmp_path, without_the_host
     assert sum(map(len, texts)) == sum(len(content(file)) for file in files)
     without_the_host()
     assert written("gpu") == expected
+
+
+def test_a_gpu_command_rehearses_and_needs_neither_numba_nor_dask(host, tmp_path):
+    files = [saved(tmp_path / f"{n}.gz", side[:20]) for n, side in enumerate(MATES)]
+    host.save(tmp_path / "host.sbf")
+    script = """if True:
+        import sys
+        from sbf_dask.backends.gpu import rehearsal
+        from sbf_dask.cli import main, session
+
+        session._LARGE_BYTES, rehearse = 0, rehearsal.rehearse
+        rehearsal.rehearse = lambda: print(rehearse() or "rehearsed")
+        main.main()
+        print(*sorted({"dask", "numba", "pandas"} & set(sys.modules)))
+    """
+    words = ["screen", tmp_path / "host.sbf", *files, "--unmatched", tmp_path / "out.gz"]
+    command = [sys.executable, "-c", script, *words, "--backend", "gpu"]
+    assert subprocess.check_output(command).split() == [b"rehearsed"]
