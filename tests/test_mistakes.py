@@ -129,7 +129,7 @@ def test_references_that_give_too_little_get_a_warning(ours, tmp_path, caplog):
     ours.insert_fastx(["ref.fa", "adapter.fa", "numbered.fa"])
     Config(alphabet=Alphabet("ACGT"))
     digits, short, barren, strands = caplog.messages
-    assert short.startswith("adapter.fa: 1 record gives no k-mer") and "-k 13" in short
+    assert short.startswith("adapter.fa: 1 record gives no k-mer") and "by chance" in short
     assert digits.startswith("numbered.fa: its sequence has digits")
     assert barren == "adapter.fa: it gave no k-mers to insert"
     assert "one strand only" in strands

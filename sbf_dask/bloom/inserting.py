@@ -21,6 +21,7 @@ from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
+from sbf_dask.reads.bundles import bundled_references, names_in
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, FastxInput, Sources, fastx_inputs, read_together
 from sbf_dask.staging import Staging
@@ -42,10 +43,13 @@ def distinct_kmers(sources: Sources, config: Config) -> np.ndarray:
     engine = LocalEngine(select_backend("cpu"), Staging())
     cutting = engine.cutting(config.k, config.alphabet.symbol_width)
     parts = [np.empty(0, np.uint64)]
-    for index, result in results(engine.map(ListKmers(config), inputs, cutting)):
+    for _, result in results(
+        engine.map(ListKmers(config), bundled_references(inputs, cutting), cutting)
+    ):
         if result.is_protein:
-            raise InputError(protein_message(inputs[index].name))
-        omissions.add(inputs[index].name, result.omitted)
+            raise InputError(protein_message(result.file))
+        for each in result.omitted:
+            omissions.add(*each)
         parts.append(result.values)
         if sum(map(len, parts[1:])) > len(parts[0]):  # keeps repeats from piling up
             parts = [sorted_distinct(np.concatenate(parts))]
@@ -126,27 +130,30 @@ class Insertion:
             cutting = Cutting(*done.chunk_sizes, cutting.k, cutting.symbol_width)
             if progress:
                 progress(done.extent.input_bytes)
-        saved_at, barren = time.monotonic(), set(range(len(self.inputs))) - set(done.positions)
-        omissions = Omissions()
-        events = engine.map(self.job, self.inputs, cutting, progress, dict(done.positions))
+        inputs, omissions = bundled_references(self.inputs, cutting), Omissions()
+        fresh = (source for index, source in enumerate(inputs) if index not in done.positions)
+        barren = {name: None for source in fresh for name in names_in(source)}
+        saved_at = time.monotonic()
+        events = engine.map(self.job, inputs, cutting, progress, dict(done.positions))
         with closing(events):
             for index, result in results(events):
                 if result.is_protein:
-                    raise InputError(protein_message(self.inputs[index].name))
+                    raise InputError(protein_message(result.file))
                 if result.is_numbered:
                     logger.warning(
                         "%s: its sequence has digits, and no k-mer that spans one is inserted; "
                         "remove any position numbers",
-                        self.inputs[index].name,
+                        result.file,
                     )
-                if result.kmers:
-                    barren.discard(index)
-                omissions.add(self.inputs[index].name, result.omitted)
+                for name in result.fruitful:
+                    barren.pop(name, None)
+                for each in result.omitted:
+                    omissions.add(*each)
                 done.advance(index, result)
                 if self.checkpoint and time.monotonic() - saved_at >= self.checkpoint_seconds:
                     self.checkpoint.store(done, save)
                     saved_at = time.monotonic()
         omissions.warn(self.config.k)
-        for index in sorted(barren) if done.kmers else ():
-            logger.warning("%s: it gave no k-mers to insert", self.inputs[index].name)
+        for name in barren if done.kmers else ():
+            logger.warning("%s: it gave no k-mers to insert", name)
         return done.summary

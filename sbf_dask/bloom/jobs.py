@@ -1,5 +1,6 @@
 """What is done to each chunk of FASTA or FASTQ, by a thread or by a Dask task alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from sbf_dask.backends.evidence import PART_ITEMS
 from sbf_dask.backends.interface import Backend
 from sbf_dask.backends.lines import Lines
 from sbf_dask.bloom.calling import Call
-from sbf_dask.bloom.omissions import Omitted
+from sbf_dask.bloom.omissions import Omitted, by_file, omitted_by_file
 from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.config import Config
 from sbf_dask.engine.run import Context, Extent
@@ -37,11 +38,13 @@ def _without_lead(chunk: Chunk, records: Records, config: Config) -> Symbols:
 
 class Inserted(NamedTuple):
     extent: Extent
+    file: str
     bases: int
     kmers: int
     is_protein: bool  # given to a nucleotide filter
     is_numbered: bool = False  # its first lines hold digits, and the alphabet has none
-    omitted: Omitted = Omitted()
+    omitted: Sequence[tuple[str, Omitted]] = ()
+    fruitful: Sequence[str] = ()  # the files that gave k-mers; in a bundle, that are long enough to
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,27 @@ class Insert:
     def __call__(self, context: Context, chunk: Chunk) -> Inserted:
         backend, (table,) = context.backend, context.tables
         if wrong_alphabet(table.config, chunk):
-            return Inserted(Extent(), 0, 0, True)
+            return Inserted(Extent(), chunk.file, 0, 0, True)
         records = backend.parse(chunk, table.config.alphabet.symbol_width)
         symbols = _without_lead(chunk, records, table.config)
         kmers = table.insert(symbols, self.skipped(context, table.kernels, symbols))
         lengths = backend.download(records.lengths)
         bases = int(lengths.sum()) - len(chunk.context or b"")
-        omitted = Omitted.of(chunk, lengths, records.skipped_gaps, table.config)
+        omitted = omitted_by_file(chunk, lengths, records.skipped_gaps, table.config)
+        least = table.config.k * table.config.alphabet.symbol_width
+        fruitful = [file for file, own in by_file(chunk, lengths) if kmers and np.any(own >= least)]
         digits = set(b"0123456789").difference(table.config.alphabet.letters.encode())
         is_numbered = not digits.isdisjoint(chunk.sample)
-        return Inserted(Extent.of(chunk, records), bases, kmers, False, is_numbered, omitted)
+        return Inserted(
+            Extent.of(chunk, records),
+            chunk.file,
+            bases,
+            kmers,
+            False,
+            is_numbered,
+            omitted,
+            fruitful,
+        )
 
     def skipped(self, context: Context, kernels: Kernels, symbols: Symbols) -> Array | None:
         """The bit plane of the windows to leave out, if there can be any."""
@@ -73,16 +87,21 @@ class Insert:
 
 class Listed(NamedTuple):
     extent: Extent
+    file: str
     values: np.ndarray
     is_protein: bool
-    omitted: Omitted
+    omitted: Sequence[tuple[str, Omitted]]
 
 
 def _listed(
     backend: Backend, config: Config, chunk: Chunk, records: Records, values: np.ndarray
 ) -> Listed:
-    omitted = Omitted.of(chunk, backend.download(records.lengths), records.skipped_gaps, config)
-    return Listed(Extent.of(chunk, records), values, wrong_alphabet(config, chunk), omitted)
+    omitted = omitted_by_file(
+        chunk, backend.download(records.lengths), records.skipped_gaps, config
+    )
+    return Listed(
+        Extent.of(chunk, records), chunk.file, values, wrong_alphabet(config, chunk), omitted
+    )
 
 
 @dataclass(frozen=True)

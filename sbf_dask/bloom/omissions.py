@@ -2,7 +2,9 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -11,24 +13,53 @@ from sbf_dask.config import Config
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.folders import some_of
 
+_SHORTEST_USEFUL_BITS = 30  # a shorter k-mer is in most genomes by chance
+
 logger = logging.getLogger(__name__)
 
 
 class Omitted(NamedTuple):
     gaps: int = 0
     short_records: int = 0
-    shortest: int = 0  # in symbols, of the short records that have any
+    shortest: int = 0  # in symbols, of the short records that a useful k could serve
+    servable: int = 0
 
     @classmethod
     def of(cls, chunk: Chunk, lengths: np.ndarray, gaps: int, config: Config) -> "Omitted":
         """A record that spans chunks counts in its last, whose context has all of a short one."""
         symbols = lengths[: len(lengths) - chunk.is_open] // config.alphabet.symbol_width
         short = symbols[symbols < config.k]
-        return cls(gaps, len(short), int(short[short > 0].min()) if short.any() else 0)
+        servable = short[short * config.alphabet.symbol_bits >= _SHORTEST_USEFUL_BITS]
+        return cls(gaps, len(short), int(servable.min()) if len(servable) else 0, len(servable))
 
     def plus(self, other: "Omitted") -> "Omitted":
         shortest = min(self.shortest or other.shortest, other.shortest or self.shortest)
-        return Omitted(self.gaps + other.gaps, self.short_records + other.short_records, shortest)
+        return Omitted(*map(add, self, other))._replace(shortest=shortest)
+
+
+def by_file(chunk: Chunk, lengths: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """The lengths of each file's records."""
+    if len(chunk.parts) < 2:
+        yield chunk.file, lengths
+    else:
+        cuts = [part.records for part in chunk.parts[1:]]
+        yield from zip((part.file for part in chunk.parts), np.split(lengths, cuts), strict=True)
+
+
+def omitted_by_file(
+    chunk: Chunk, lengths: np.ndarray, gaps: int, config: Config
+) -> list[tuple[str, Omitted]]:
+    """Only of the files with something omitted."""
+    found = (
+        [(chunk.file + " or the files after it" * (len(chunk.parts) > 1), Omitted(gaps))]
+        if gaps
+        else []
+    )
+    if lengths.min(initial=1 << 62) // config.alphabet.symbol_width < config.k:
+        found += [
+            (file, Omitted.of(chunk, own, 0, config)) for file, own in by_file(chunk, lengths)
+        ]
+    return found
 
 
 class Omissions:
@@ -44,19 +75,22 @@ class Omissions:
         total = reduce(Omitted.plus, self._by_file.values(), Omitted())
         if total.gaps:
             gapped = [file for file, each in self._by_file.items() if each.gaps]
-            warn_of_gaps(some_of(gapped), total.gaps)
+            logger.warning(
+                "%s: %s alignment gaps ('-' or '.') were skipped, so the letters beside them meet",
+                *(some_of(gapped), f"{total.gaps:,}"),
+            )
         if count := total.short_records:
             logger.warning(
-                "%s: %s no k-mer, being shorter than k = %d%s",
+                "%s: %s no k-mer, being shorter than k = %d; %s",
                 some_of([file for file, each in self._by_file.items() if each.short_records]),
                 "1 record gives" if count == 1 else f"{count:,} records give",
                 k,
-                f"; -k {total.shortest} would serve" if total.shortest else "",
+                _advice(total),
             )
 
 
-def warn_of_gaps(files: str, gaps: int) -> None:
-    logger.warning(
-        "%s: %s alignment gaps ('-' or '.') were skipped, so k-mers join the letters around them",
-        *(files, f"{gaps:,}"),
-    )
+def _advice(total: Omitted) -> str:
+    if not total.servable:
+        return "a k that short would match most genomes by chance"
+    some = f" {total.servable:,} of them" * (total.servable < total.short_records)
+    return f"-k {total.shortest} would serve{some}"

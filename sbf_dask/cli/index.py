@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 def index(references: tuple[str, ...], output: str, memory: int | None, job: JobOptions) -> None:
     """Build the exact index of a reference, for locate."""
     inputs = fastx_inputs(references)
-    check_outputs([output], references, regular=True)
+    check_outputs([output], [source.name for source in inputs], regular=True)
     with job.session() as session:
         from sbf_dask.exact.building import build_index
 

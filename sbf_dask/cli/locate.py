@@ -75,7 +75,8 @@ def locate(
     if job.worker_memory is not None:
         checked_room(file, job.worker_memory)
     inputs = fastx_inputs(reads)
-    check_outputs([output, summary], [index_path, *reads, *filter(None, [filter_path])])
+    names = [source.name for source in inputs]
+    check_outputs([output, summary], [index_path, *names, *filter(None, [filter_path])])
     with pipe_needed(summary is not None), last_step(), AtomicOutputs([output, summary]) as outputs:
         with job.session() as session:
             progress = session.bars.add("Locating", inputs, beside=output)
@@ -84,7 +85,7 @@ def locate(
             ) as engine:
                 resident = ResidentIndex(file)
                 memory = SearchMemory.of(engine, file, job.worker_memory, filter_bytes(filter_path))
-                search = Search(engine, resident, inputs, reads, options, every, progress, memory)
+                search = Search(engine, resident, inputs, names, options, every, progress, memory)
                 search.write(outputs, output)
         totals = search.summary
         write_summary(outputs, summary, totals)

@@ -17,6 +17,7 @@ import numpy as np
 
 from sbf_dask.backends import dna, select_backend
 from sbf_dask.backends.interface import Backend
+from sbf_dask.bloom.omissions import Omissions, Omitted
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
@@ -128,9 +129,13 @@ def _parse(context: Context, chunk: Chunk) -> Done:
 def _parsed(
     reader: Engine, inputs: Sequence[FastxInput], progress: Progress | None
 ) -> Generator[tuple[Chunk, Records], None, None]:
-    for source in inputs:
+    omissions = Omissions()
+    for source in map(FastxInput.as_reference, inputs):
         with closing(results(reader.map(_parse, [source], reader.cutting(k=1), progress))) as done:
-            yield from (each.value for _, each in done)
+            for chunk, records in (each.value for _, each in done):
+                omissions.add(source.name, Omitted(gaps=records.skipped_gaps))
+                yield chunk, records
+    omissions.warn(k=1)
 
 
 def _write_reference(draft: Draft, shape: Shape, layout: ReferenceLayout, text_path: str) -> None:

@@ -21,6 +21,7 @@ TO_UNALIGNED = (
     "convert it with `samtools collate -Ou IN | samtools fastq -1 R1.fq -2 R2.fq -0 single.fq "
     "-s orphans.fq` or, to keep its tags, `samtools collate -Ou IN | samtools reset -o OUT.bam`"
 )
+_FIRST_LOOK_BYTES = 4096
 _FRESH_COPY = "the file is damaged, so get a fresh copy"
 
 # Size, reference, bytes of name, CIGAR operations, flags, letters and the mate's reference.
@@ -33,7 +34,7 @@ def stored_header(header: BamHeader) -> bytes:
 
 def read_header(name: str, peek: Callable[[int, int], bytes]) -> BamHeader | None:
     """None if it is not BAM. `peek(start, stop)` gives its bytes, and fewer only at the end."""
-    if (seen := peek(0, len(MAGIC))) != MAGIC:
+    if not (seen := peek(0, _FIRST_LOOK_BYTES)).startswith(MAGIC):
         return None
 
     def number(at: int) -> int:
@@ -43,7 +44,7 @@ def read_header(name: str, peek: Callable[[int, int], bytes]) -> BamHeader | Non
                 f"{name}: the BAM header is damaged, or over {size_text(MAX_HEADER_BYTES)}"
             )
         if at + 4 > len(seen):
-            seen += peek(len(seen), max(at + 4, 2 * len(seen), 4096))
+            seen += peek(len(seen), max(at + 4, 2 * len(seen)))
         if at + 4 > len(seen):
             raise InputError(f"{name}: the BAM header is cut short; {_FRESH_COPY}")
         return int.from_bytes(seen[at : at + 4], "little")
@@ -53,7 +54,8 @@ def read_header(name: str, peek: Callable[[int, int], bytes]) -> BamHeader | Non
     for _ in range(number(text_stop)):
         stop += 8 + number(stop)
     number(stop - 4)
-    flags = peek(stop + FLAGS_OFFSET, stop + FLAGS_OFFSET + 1) or b"\0"
+    at = stop + FLAGS_OFFSET
+    flags = seen[at : at + 1] or peek(at, at + 1) or b"\0"
     return BamHeader(seen[8:text_stop], seen[text_stop:stop], bool(flags[0] & PAIRED))
 
 

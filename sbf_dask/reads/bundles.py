@@ -4,6 +4,7 @@ Files that are unusual in any way, or damaged, are read one by one instead. So a
 result and no message.
 """
 
+import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -18,10 +19,13 @@ from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.density import affordable
 from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.small_files import Joined, SmallFile
-from sbf_dask.reads.sniffing import HEAD_BYTES, is_protein_sample, sniff_head
+from sbf_dask.reads.sniffing import HEAD_BYTES, Start, is_protein_sample, sniff_head
 from sbf_dask.reads.text import MemoryText, StoredFile, Text
 from sbf_dask.reads.whole_records import RecordCutter
 from sbf_dask.reads.windows import TextWindow
+
+_MANY_REFERENCES = 16
+_DIGIT = re.compile(rb"\d")
 
 Lane = tuple[FastxInput, ...]
 LaneChunks = Generator[tuple[Chunk, ...], None, None]
@@ -73,7 +77,10 @@ class Bundle:
                     yield (replace(chunk, parts=(Part(chunk.file, -records, -lines),)),)
 
         with closing(bundled([*zip(self.sources)], cutting.backend, size, 1, each_alone)) as found:
-            yield from (chunk for (chunk,) in found)
+            for (chunk,) in found:
+                yield (
+                    replace(chunk, gaps=self.sources[0].gaps) if chunk.format == "fasta" else chunk
+                )
 
 
 def with_bundles(sources: Sequence[FastxInput], chunk_bytes: int) -> list[FastxInput | Bundle]:
@@ -81,6 +88,18 @@ def with_bundles(sources: Sequence[FastxInput], chunk_bytes: int) -> list[FastxI
         return [*sources]
     groups = ([lane[0] for lane, _ in group] for group in _groups([*zip(sources)], chunk_bytes))
     return [Bundle(tuple(group)) if len(group) > 1 else group[0] for group in groups]
+
+
+def bundled_references(
+    sources: Sequence[FastxInput], cutting: Cutting
+) -> list[FastxInput | Bundle]:
+    """A few files gain nothing, and alone each gets the more exact warnings."""
+    is_many = len(sources) >= _MANY_REFERENCES
+    return with_bundles(sources, cutting.chunk_bytes // 2) if is_many else [*sources]
+
+
+def names_in(source: FastxInput | Bundle) -> list[str]:
+    return [each.name for each in source.sources] if isinstance(source, Bundle) else [source.name]
 
 
 _Group = list[tuple[Lane, list[SmallFile]]]
@@ -91,7 +110,7 @@ def _groups(lanes: Sequence[Lane], chunk_bytes: int) -> Iterator[_Group]:
     group: _Group = []
     total = 0
     for lane in lanes:
-        files = [SmallFile.of(source.file, source.text) for source in lane if source.file]
+        files = [SmallFile(each.file, each.text, each.stated_bytes) for each in lane if each.file]
         is_stored = len(files) == len(lane)
         size = sum(file.likely_bytes for file in files) if is_stored else chunk_bytes + 1
         if group and total + size > chunk_bytes:
@@ -140,7 +159,7 @@ def _text_chunk(
         if start < stop
     ]
     kinds = {start.format for start in starts}
-    if len(kinds) != 1 or any(start.record or is_protein_sample(start.sample) for start in starts):
+    if len(kinds) != 1 or any(map(_is_unusual, starts)):
         return None
     if 2 * affordable(TextWindow(MemoryText(heads), 0), starts[0].format, 0, len(heads)) < len(
         heads
@@ -153,6 +172,11 @@ def _text_chunk(
     return _chunk(
         sources, joined, firsts, before, starts[0].format, backend.hold(joined.data)
     ), firsts
+
+
+def _is_unusual(start: Start) -> bool:
+    """It does not begin with a title, or its letters deserve a message that names the file."""
+    return bool(start.record or is_protein_sample(start.sample) or _DIGIT.search(start.sample))
 
 
 def _bam_chunk(

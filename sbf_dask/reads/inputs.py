@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -64,6 +65,7 @@ class FastxInput:
     text: Text | None = None
     stream: IO[Any] | None = None
     header: BamHeader | None = None  # of BAM in a pipe, it is known only from the first chunk
+    stated_bytes: int | None = None  # of a file's text; gzip states only that of its last member
     gaps: bytes = b""
     pipe: Pipe | None = field(default=None, compare=False)  # of all but a regular file
 
@@ -84,19 +86,26 @@ class FastxInput:
             mode = os.stat(name).st_mode
         if stat.S_ISDIR(mode):
             raise InputError(f"{name}: this is a folder; name the files in it")
-        if not stat.S_ISREG(mode) or not os.path.exists(os.path.realpath(name)):
+        file = StoredFile.at(name) if stat.S_ISREG(mode) else None
+        if file is None or not os.path.exists(file.path):
             return cls(name, pipe=Pipe(name))
-        file = StoredFile.at(name)
-        head = np.empty(min(file.size, 64), np.uint8)
-        file.read_into(head, 0)
-        if head.tobytes().removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
-            return cls(name, file, FileText(file, 0, file.size))
-        if (text := BgzfText.index(file)) is None:
+        return cls._of_file(file)
+
+    @classmethod
+    def _of_file(cls, file: StoredFile) -> "FastxInput":
+        with file.open() as raw, reading(name := file.name):
+            head = os.pread(raw.fileno(), 64, 0)
+            tail = os.pread(raw.fileno(), 4, max(file.size - 4, 0))
+        if head.removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
+            return cls(name, file, FileText(file, 0, file.size), stated_bytes=file.size)
+        if not head.startswith(b"\x1f\x8b\x08"):
             return cls(name, file)
-        header = bam.read_header(name, lambda start, stop: _peek(text, start, stop))
+        if b"BC" not in head or (text := BgzfText.index(file)) is None:
+            return cls(name, file, stated_bytes=int.from_bytes(tail, "little"))
+        header = bam.read_header(name, partial(_peek, text))
         if header and text.plain[-1] > text.plain[-2]:
             logger.warning("%s: this BAM file has no end marker, so it may be cut short", name)
-        return cls(name, file, text, header=header)
+        return cls(name, file, text, header=header, stated_bytes=text.size)
 
     def as_reference(self, letters: str = "") -> "FastxInput":
         """Its FASTA may be an alignment, whose gaps are skipped unless they are among `letters`."""
@@ -152,7 +161,11 @@ class FastxInput:
 
 
 def _peek(text: Text, start: int, stop: int) -> bytes:
-    return text.slice(min(start, text.size), min(stop, text.size)).read().tobytes()
+    buffer = np.empty(max(min(stop, text.size) - start, 0), np.uint8)
+    if len(buffer):
+        with text.reader() as read:
+            read(buffer, start)
+    return buffer.tobytes()
 
 
 def each_source(sources: Sources) -> list[Any]:

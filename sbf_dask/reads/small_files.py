@@ -19,18 +19,7 @@ _USUAL_RATIO = 4
 class SmallFile(NamedTuple):
     file: StoredFile
     text: Text | None  # if it is plain or BGZF
-    stated_bytes: int | None  # of its text; gzip states only that of its last member
-
-    @classmethod
-    def of(cls, file: StoredFile, text: Text | None) -> "SmallFile":
-        if text is not None:
-            return cls(file, text, text.size)
-        ends = np.zeros((2, min(file.size, 4)), np.uint8)
-        with file.reader() as read:
-            read(ends[0], 0)
-            read(ends[1], file.size - len(ends[1]))
-        is_gzip = ends[0].tobytes().startswith(b"\x1f\x8b\x08")
-        return cls(file, None, int.from_bytes(ends[1].tobytes(), "little") if is_gzip else None)
+    stated_bytes: int | None
 
     @property
     def likely_bytes(self) -> int:

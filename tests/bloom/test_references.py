@@ -1,11 +1,12 @@
 """References with alignment gaps, or with records shorter than k."""
 
+import gzip
 import io
 import random
 
 import pytest
 
-from sbf_dask import Alphabet, Config, Filter, InputError
+from sbf_dask import Alphabet, Config, ExactIndex, Filter, InputError
 from tests.oracle import Oracle, fasta, random_text, stored_payload
 
 SEQUENCES = [random_text(seed, length) for seed, length in enumerate([700, 33, 0, 400])]
@@ -61,3 +62,33 @@ def test_a_reference_of_only_short_records_is_refused_with_the_k_that_would_serv
     with pytest.raises(InputError, match="no k-mers"):
         Filter.from_fastx(tmp_path / "a.fa", backend="cpu")
     assert "-k 24 would serve" in caplog.text
+
+
+def test_the_index_of_an_alignment_is_that_of_its_sequences(tmp_path, caplog):
+    for name, spell in (("plain", str), ("aligned", lambda text: aligned(text, random.Random(2)))):
+        (tmp_path / name).write_bytes(fasta((f"s{i}", spell(s)) for i, s in enumerate(SEQUENCES)))
+        ExactIndex.build(tmp_path / name, tmp_path / f"{name}.sai", backend="cpu")
+    assert (tmp_path / "aligned.sai").read_bytes() == (tmp_path / "plain.sai").read_bytes()
+    assert caplog.text.count("alignment gaps") == 1
+
+
+@pytest.mark.parametrize("chunk_size", [8192, None])
+def test_a_folder_of_references_gives_the_filter_and_warnings_of_its_files(
+    backend, tmp_path, caplog, chunk_size
+):
+    texts, oracle = [random_text(seed, 300) for seed in range(20)], Oracle(Config(), 64)
+    for number, text in enumerate(texts):
+        spelled = "-".join(text) if number == 4 else text
+        (tmp_path / f"{number}.fa.gz").write_bytes(gzip.compress(fasta([("a", spelled)])))
+        oracle.insert(text)
+    (tmp_path / "7b.fa.gz").write_bytes(gzip.compress(fasta([("primer", texts[0][:20])])))
+    made = Filter.from_fastx(tmp_path, backend=backend, bits=64 * 256, chunk_size=chunk_size)
+    made.save(tmp_path / "f.sbf")
+    assert stored_payload(tmp_path / "f.sbf") == oracle.payload()
+    assert len(made.provenance["sources"]) == 21
+    gaps, short, barren = caplog.messages
+    assert "299 alignment gaps" in gaps and short.startswith("7b.fa.gz: 1 record gives no k-mer")
+    assert barren.endswith("7b.fa.gz: it gave no k-mers to insert")
+    (tmp_path / "9b.fa").write_bytes(fasta([("p", random_text(2, 300, "ACDEFGHIKLMNPQRSTVWY"))]))
+    with pytest.raises(InputError, match=r"9b\.fa: this looks like protein"):
+        Filter.from_fastx(tmp_path, backend=backend, chunk_size=chunk_size)
