@@ -5,7 +5,7 @@ import dask
 from benchmarks.files import check, counts_of, gbases, read_bases
 from benchmarks.suite import peak_resident_bytes, require, table
 from benchmarks.workloads import READ_BASES, Workload, write_reference
-from sbf_dask import Config, DistributedFilter
+from sbf_dask import Config, DistributedFilter, Filter
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask.owner import OWNERS
 
@@ -43,9 +43,14 @@ def large_filter(client, setup, work):
     }
 
 
-def query_rate(client, setup, work, placement, same_host=True):
-    """Host copies are slow enough for the smaller file to do."""
-    reads = work.path("reads.fq" if same_host else "4m.fq")
+def rate_of(loaded, work):
+    reads = work.path("reads.fq")
+    return gbases(read_bases(reads), lambda: counts_of(loaded, reads), 3)
+
+
+def query_rate(client, setup, work, placement, same_host):
+    reads = work.path("reads.fq")
+    kmers = read_bases(reads) // READ_BASES * (READ_BASES - Config().k + 1)
     with (
         dask.config.set({"sbf-dask.same-host-exchange": same_host}),
         DistributedFilter.load(
@@ -53,28 +58,34 @@ def query_rate(client, setup, work, placement, same_host=True):
         ) as loaded,
     ):
         check(counts_of(loaded, reads))
-        through_dask, on_device = map(loaded._traffic().__getitem__, ("through Dask", "on device"))
-        rate = gbases(read_bases(reads), lambda: counts_of(loaded, reads), 3 if same_host else 1)
-    kmers = read_bases(reads) // READ_BASES * (READ_BASES - Config().k + 1)
-    return {"gbases": rate, "dask_bytes": through_dask / kmers, "device_bytes": on_device / kmers}
+        traffic = loaded._traffic()
+        sent = {"dask_bytes": "through Dask", "device_bytes": "on device"}
+        per_kmer = {name: round(traffic[way] / kmers, 3) for name, way in sent.items()}
+        return {"gbases": rate_of(loaded, work), **per_kmer}
 
 
 def run(setup):
-    work, results = Workload(setup.folder, setup.scale).create(), {"exchange": []}
-    for workers in (1, 2, 4):
-        ways = [("sharded", True), ("sharded", False), ("replicated", True)]
+    work = Workload(setup.folder, setup.scale).create()
+    with Filter.load(work.filter(setup.backend), setup.backend) as alone:
+        results = {"alone_gbases": rate_of(alone, work), "exchange": []}
+    for workers in (2, 4):
         with connect(ClusterOptions(setup.backend, workers)) as client:
-            if workers == 4:
-                results["large_filter"] = large_filter(client, setup, work)
-            for placement, same_host in ways[: 1 if workers == 1 else 3]:
+            for placement, same_host in [
+                ("sharded", True),
+                ("sharded", False),
+                ("replicated", True),
+            ]:
                 found = query_rate(client, setup, work, placement, same_host)
                 case = {"workers": workers, "placement": placement, "same_host": same_host}
                 results["exchange"].append(case | found)
+            if workers == 4:
+                results["large_filter"] = large_filter(client, setup, work)
     return results
 
 
 def tables(results):
-    alone, rows = results["exchange"][0]["gbases"], []
+    alone = results["alone_gbases"]
+    rows = [(1, "whole, with no Dask", "none", f"{alone:.2f}", "100%", "0.00", "")]
     for case in results["exchange"]:
         workers, sent = case["workers"], case["dask_bytes"] + case["device_bytes"]
         way = "none" if not sent else "CUDA IPC" if case["device_bytes"] else "Dask, over TLS"

@@ -13,8 +13,6 @@ from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download, upload
 from sbf_dask.config import Config
 
-SORTS = True
-
 
 class Shrunk(NamedTuple):
     """Two arrays in host memory."""
@@ -34,11 +32,8 @@ class Overlapper:
         self._program = Program("overlap.cu", SBF_K=config.k, SBF_SYMBOL_BITS=self._symbol_bits)
 
     def shrink_runs(self, runs: Array, positions: Array) -> Shrunk:
-        """Sorts `positions` in place. That is the order of the runs sent, and of their replies."""
+        """`route` leaves neighbours together in groups. Sorting would save only 5%."""
         count, words, longest = len(runs), self._format.words, self._format.longest
-        if SORTS:
-            order = cupy.argsort(positions)
-            runs, positions[:] = runs[order], positions[order]
         marks = cupy.empty(count, np.uint8)
         self._program.launch_each("mark_runs", count, runs, positions, count, words, longest, marks)
         ends = self._ends(marks)

@@ -19,8 +19,8 @@ from sbf_dask.table import Table
 if TYPE_CHECKING:
     from sbf_dask.backends.gpu.overlap import Overlapper, Shrunk
 
-# In one message, so that one is sent while the next is made and the one before is probed. Dask
-# also takes twice as long over a byte of a message that is much larger than this makes it.
+# About 20 MB. One message is sent while the next is made and the one before is probed. Much smaller
+# ones cost more in calls, and much larger ones in fresh pages.
 MESSAGE_RUNS = 1 << 22
 
 

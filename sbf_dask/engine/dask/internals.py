@@ -1,10 +1,47 @@
 """Every use of Dask that its documentation does not promise. Check these at each new release."""
 
+import asyncio
+from concurrent.futures import Future
 from contextvars import Context
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from distributed import Actor, BaseActorFuture, Scheduler, Worker
+from distributed import Actor, BaseActorFuture, Scheduler, Status, Worker
+from distributed.core import ConnectionPool
 from distributed.deploy.spec import ProcessInterface
+from tornado.ioloop import IOLoop
+
+from sbf_dask.threads import in_thread
+
+OWN_LOOP = True
+
+_senders: WeakKeyDictionary[Worker, Future[Any]] = WeakKeyDictionary()
+
+
+def _sender(worker: Worker) -> Any:
+    """What an `Actor` uses of a worker, on an event loop of its own.
+
+    One loop encrypts and decrypts about 1.4 GB/s in all. This leaves the worker's own to receive.
+    """
+    if not OWN_LOOP or not worker.address.startswith(("tls:", "tcp:")):
+        return worker
+
+    async def serve() -> None:
+        pool = await ConnectionPool(connection_args=worker.security.get_connection_args("worker"))
+        made.set_result(SimpleNamespace(address=None, loop=IOLoop.current(), rpc=pool))
+        while worker.status != Status.closed:
+            await asyncio.sleep(1)
+        await pool.close()
+
+    made: Future[Any] = Future()
+    if _senders.setdefault(worker, made) is made:
+        try:
+            in_thread(lambda: asyncio.run(serve()), made)
+        except RuntimeError as error:  # there is no thread to be had, for now
+            _senders.pop(worker).set_exception(error)
+            raise
+    return _senders[worker].result()
 
 
 def call_actor(
@@ -15,7 +52,8 @@ def call_actor(
     A handle that Dask delivers opens a client in the worker, makes it the default for the user's
     own tasks there, and then waits for ever on a dead peer. One made outside a task does neither.
     """
-    return Context().run(lambda: getattr(Actor(kind, address, key, worker), method)(*arguments))
+    sender = _sender(worker)
+    return Context().run(lambda: getattr(Actor(kind, address, key, sender), method)(*arguments))
 
 
 async def mark_closed(process: ProcessInterface) -> None:
