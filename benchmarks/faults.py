@@ -19,6 +19,7 @@ import dask
 import psutil
 
 from benchmarks.suite import require, table
+from sbf_dask import Config, Filter
 from sbf_dask.cli.main import commands
 from sbf_dask.cluster.launch import ClusterOptions, start
 from sbf_dask.cluster.security import tls_arguments
@@ -50,15 +51,18 @@ def _run_job(job, flags):
         return seconds, {file.name: hashlib.sha256(file.read_bytes()).digest() for file in files}
 
 
-def _run_with_fault(client, job, fault, flags, chance):
-    """The seconds without a fault and with one, and the outputs of both runs.
+def _load_kernels():
+    with Filter(Config(), 1 << 10, "cpu") as small:
+        small.insert_records(["ACGT" * 10])
+        small.query_records(["ACGT" * 10])
 
-    A fault counts only if it comes while the command runs.
-    """
+
+def _run_with_fault(client, job, fault, flags, calm, chance):
+    """As `_run_job`. A fault counts only if it comes while the command runs."""
     while True:
         client.wait_for_workers(WORKERS, timeout=120)
-        _run_job(job, flags)  # a new worker loads its kernels, which would draw most of the faults
-        calm, calm_outputs = _run_job(job, flags)
+        for address in client.nthreads():  # or a new worker's start would draw most of the faults
+            client.submit(_load_kernels, workers=[address], pure=False).result()
         address, number = chance.choice(sorted(client.run(os.getpid).items()))
         victim = psutil.Process(number)
         timer = threading.Timer(chance.uniform(0, calm), victim.send_signal, [FAULTS[fault]])
@@ -72,7 +76,7 @@ def _run_with_fault(client, job, fault, flags, chance):
                 victim.kill()  # in case it froze after its last use
             while address in client.nthreads():
                 time.sleep(0.05)
-            return calm, seconds, [calm_outputs, outputs]
+            return seconds, outputs
 
 
 def run(setup):
@@ -92,12 +96,14 @@ def run(setup):
         flags += tls_arguments(client.security, "client", Path(folder))
         commands.main(["build", "genome.fa", "-o", "genome.sbf", *alone], standalone_mode=False)
         expected = {job: _run_job(job, alone)[1] for job in JOBS}
+        calm = {job: statistics.median(_run_job(job, flags)[0] for _ in range(5)) for job in JOBS}
         runs = max(round(RUNS * setup.scale), len(trials))
         for seed, (job, fault) in zip(range(runs), itertools.cycle(trials)):
-            calm, seconds, outputs = _run_with_fault(client, job, fault, flags, random.Random(seed))
-            require(outputs == [expected[job]] * 2, f"{job} with a worker {fault}, seed {seed}")
-            print(f"{seed}: {job}, {fault}: {calm:.1f} s, then {seconds:.1f} s", file=sys.stderr)
-            trials[job, fault].append((calm, seconds - calm))
+            chance = random.Random(seed)
+            seconds, outputs = _run_with_fault(client, job, fault, flags, calm[job], chance)
+            require(outputs == expected[job], f"{job} with a worker {fault}, seed {seed}")
+            print(f"{seed}: {job} with a worker {fault}, {seconds:.1f} s", file=sys.stderr)
+            trials[job, fault].append((calm[job], seconds - calm[job]))
     return [
         {"job": job, "fault": fault, **_summary(*zip(*rows, strict=True))}
         for (job, fault), rows in trials.items()

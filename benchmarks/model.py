@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from benchmarks.suite import table
 from benchmarks.workloads import COLUMNS, READ_BASES, RECORD_BYTES
 from sbf_dask import Config
-from sbf_dask.backends.base import COUNTS
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
 from sbf_dask.staging import Staging
 
@@ -21,6 +20,8 @@ GPUS_PER_HOST = 8
 FILTER_BYTES_PER_GPU = 70e9
 NETWORK_BYTES_PER_HOST = 50e9  # a second, each way
 STORAGE_BYTES_PER_HOST = 20e9  # a second
+RESULT_BYTES_PER_READ = 7
+MAPPED_RUN_BYTES = 14  # with its reply
 TERABASE = 1e12
 TERABASE_CONFIG = Config(m=23)
 
@@ -28,7 +29,7 @@ TERABASE_CONFIG = Config(m=23)
 @dataclass(frozen=True)
 class Costs:
     gpu_bases: float  # a second, sharded, with the cores that read for it
-    sent_bytes: float  # for each k-mer that travels, with the default parameters
+    run_kmers: float  # in a run, with the default parameters
     stream_bytes: float  # a second, that one process sends and also receives through Dask over TLS
     batch_seconds: float
     chunk_seconds: float
@@ -44,7 +45,7 @@ class Costs:
         kmers = 1e9 * pair["gbases"] * READS.kmers_per_base
         return cls(
             gpu_bases=1e9 * cases[4, True]["gbases"],
-            sent_bytes=2 * pair["dask_bytes"],
+            run_kmers=MAPPED_RUN_BYTES / (2 * cases[2, True]["device_bytes"]),
             stream_bytes=kmers * pair["dask_bytes"] / 2,
             batch_seconds=small["worker_ms_per_batch"] / 1e3,
             chunk_seconds=(small["scheduler_ms_per_chunk"] + small["driver_ms_per_chunk"]) / 1e3,
@@ -59,13 +60,15 @@ class Load:
     file_bytes: float
     kmers_per_base: float
     result_bytes: float
+    reply_bytes: float = 0  # for each run
 
 
 READS = Load(
     Config(),
     file_bytes=RECORD_BYTES / READ_BASES,
     kmers_per_base=(READ_BASES - Config().k + 1) / READ_BASES,
-    result_bytes=len(COUNTS) / READ_BASES,
+    result_bytes=RESULT_BYTES_PER_READ / READ_BASES,
+    reply_bytes=1 / 8 + 2 / 2,  # a bit, and two bytes for the half that hit
 )
 REFERENCE = Load(TERABASE_CONFIG, (COLUMNS + 1) / COLUMNS, kmers_per_base=1, result_bytes=0)
 
@@ -78,8 +81,10 @@ def limits(costs, load, gpus):
     """Bases a second that each stage allows a sharded job. An unused stage allows any rate."""
     hosts = gpus / GPUS_PER_HOST
     chunk_bases = Staging().chunk_bytes("gpu") / load.file_bytes
-    run_bytes = costs.sent_bytes * _run_length(Config()) / _run_length(load.config)
-    off_host = run_bytes * load.kmers_per_base * (1 - 1 / hosts)
+    run_kmers = costs.run_kmers * _run_length(load.config) / _run_length(Config())
+    # A mark, and its bases at two bits each. Among so many owners, few runs overlap.
+    run_bytes = 1 + (run_kmers + load.config.k - 1) / 4 + load.reply_bytes
+    off_host = run_bytes / run_kmers * load.kmers_per_base * (1 - 1 / hosts)
 
     def allows(supply, demand):
         return supply / demand if demand else math.inf
@@ -91,7 +96,7 @@ def limits(costs, load, gpus):
         "Bytes through Dask": allows(gpus * costs.stream_bytes, off_host),
         "Batch messages": allows(gpus * chunk_bases, (gpus - 1) * costs.batch_seconds),
         "Scheduling": chunk_bases / costs.chunk_seconds,
-        # The driver only receives, so it can take twice what a worker does.
+        # The driver's loop does nothing but receive.
         "Counts into the driver": allows(2 * costs.stream_bytes, load.result_bytes),
     }
 

@@ -14,8 +14,6 @@ from tornado.ioloop import IOLoop
 
 from sbf_dask.threads import in_thread
 
-OWN_LOOP = True
-
 _senders: WeakKeyDictionary[Worker, Future[Any]] = WeakKeyDictionary()
 
 
@@ -24,7 +22,7 @@ def _sender(worker: Worker) -> Any:
 
     One loop encrypts and decrypts about 1.4 GB/s in all. This leaves the worker's own to receive.
     """
-    if not OWN_LOOP or not worker.address.startswith(("tls:", "tcp:")):
+    if not worker.address.startswith(("tls:", "tcp:")):
         return worker
 
     async def serve() -> None:

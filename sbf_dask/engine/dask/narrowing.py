@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 _LEAST_BYTES = 1 << 12
 
@@ -33,7 +34,9 @@ def narrowed(result: Any) -> Any:
 def widened(result: Any) -> Any:
     for name, value in _fields(result):
         if isinstance(value, _Table):
-            table = np.empty((len(value.rows), value.columns), value.dtype)
+            # Arrow's allocator reuses its memory, where NumPy's would fault in fresh pages.
+            memory = pa.allocate_buffer(len(value.rows) * value.columns * value.dtype.itemsize)
+            table = np.frombuffer(memory, value.dtype).reshape(-1, value.columns)
             for target, row in zip(table, value.rows, strict=True):
                 target[:] = row
             result = result._replace(**{name: table})
