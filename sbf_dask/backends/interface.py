@@ -1,6 +1,7 @@
 """What a back end offers. Both give identical bits and identical counts."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -69,5 +70,14 @@ class Backend(ReadBackend, Protocol):
 
     def format_lines(self, fields: Fields, most_bytes: int) -> Lines | None:
         """None leaves it to Arrow: on the host, past `most_bytes`, or if an id is not ASCII."""
+
+    def launch(self, kernel: str, items: int, *arguments: Any) -> None:
+        """Run one of the index's kernels, named as "file.function", on `items` items."""
+
+    def sort_pairs(self, keys: Array, values: Array) -> None:
+        """Sort uint64 keys and their int64 values in place."""
+
+    def working(self, limit: int = 0) -> AbstractContextManager[None]:
+        """Allocate for the index, apart from staging. A GPU never passes `limit` bytes, if any."""
 
     def kernels(self, config: Config) -> Kernels: ...

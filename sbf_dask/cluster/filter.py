@@ -33,8 +33,8 @@ from sbf_dask.errors import UsageError
 from sbf_dask.reads.inputs import Sources, fastx_inputs
 from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
-from sbf_dask.storage.container import Draft
 from sbf_dask.storage.filter_file import FilterFile, Written, write_filter
+from sbf_dask.storage.parts import Payload
 from sbf_dask.storage.provenance import UNRECORDED, Provenance
 from sbf_dask.table import Table
 
@@ -45,8 +45,8 @@ def _histogram(table: RoutedTable) -> np.ndarray:
     return table.histogram(table.owned)
 
 
-def _save_owned(table: RoutedTable, draft: Draft) -> Written:
-    return table.save(table.owned, draft)
+def _save_owned(table: RoutedTable, payload: Payload) -> Written:
+    return table.save(table.owned, payload)
 
 
 class DistributedFilter(FilterOperations):

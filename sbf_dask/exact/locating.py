@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,11 +103,11 @@ class Search:
                 if located.warning and (number, located.warning) not in warned:
                     warned.add((number, located.warning))
                     logger.warning("%s: %s", self.names[number], located.warning)
-                pieces = located.pieces
+                pieces: Iterable[Any] = located.pieces
                 if reference:  # workers send only ranges, which a few bytes can make huge
                     pieces = map_ahead(
                         lambda loci: loci.formatted(form),
-                        all_loci(*reference, *pieces[0]),
+                        all_loci(*reference, *located.pieces[0]),
                         ahead=min(core_count(), 8),
                     )
                 for piece in pieces:
