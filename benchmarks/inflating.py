@@ -1,12 +1,10 @@
 """Damaged gzip streams on the GPU: each must give what zlib gives, or be refused as zlib does."""
 
-import multiprocessing
 import random
 import shutil
 import subprocess
 import sys
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.suite import require, table
 from sbf_dask.backends import select_backend
@@ -49,12 +47,8 @@ def run(setup):
     seeds, checked = range(round(_SEEDS * setup.scale)), round(_SANITIZED_SEEDS * setup.scale) or 1
     code = f"import {__name__} as suite; suite.fuzz_unpooled(range({checked}))"
     command = ["compute-sanitizer", "--error-exitcode", "9", sys.executable, "-c", code]
-    with (
-        subprocess.Popen(command, stdout=sys.stderr) as sanitizer,
-        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool,
-    ):
-        found = sum(pool.map(fuzz, [seeds[0::2], seeds[1::2]]), Counter())
-    require(sanitizer.returncode == 0, "compute-sanitizer found a fault")
+    found = fuzz(seeds)
+    require(not subprocess.call(command, stdout=sys.stderr), "compute-sanitizer found a fault")
     return {**found, "sanitized": checked * _STREAMS_PER_SEED}
 
 

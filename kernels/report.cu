@@ -42,8 +42,8 @@ extern "C" __global__ void write_lines(const u8* first_ids, const i64* first_off
   if (record >= records) return;
   const u32 side = record % sides;
   Line line = {out ? out + offsets[record] : nullptr};
-  const u8 seen = line.put_text(side ? second_ids : first_ids, side ? second_offsets : first_offsets,
-                                record / sides);
+  const u8 seen = side ? line.put_text(second_ids, second_offsets, record / sides)
+                       : line.put_text(first_ids, first_offsets, record / sides);
   for (u32 column = 0; column < columns; column++) {
     if (column == name_column) line.put_text(names, name_offsets, side);
     line.put_number(numbers[column * records + record]);

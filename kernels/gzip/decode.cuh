@@ -38,7 +38,8 @@ struct Code {
         const u32 alike = __ballot_sync(ALL_LANES, is_mine), below = __popc(alike & low_bits(lane));
         if (is_mine) symbols[rank + below] = symbol;
         if (is_mine && length <= TABLE_BITS)
-          for (u32 at = __brev(code + below) >> (32 - length); at < 1 << TABLE_BITS; at += 1 << length)
+          for (u32 at = __brev(code + below) >> (32 - length); at < 1 << TABLE_BITS;
+               at += 1 << length)
             table[at] = symbol << 4 | length;
         code += __popc(alike), rank += __popc(alike);
       }
@@ -69,6 +70,10 @@ struct Stretch : Output {
   u32 stop = 0;  // the bit after its last token
 };
 
+__device__ inline int fixed_literal_bits(int symbol) {
+  return symbol >= 280 || symbol < 144 ? 8 : symbol < 256 ? 9 : 7;
+}
+
 struct Decoder {
   Code<10, LITERAL_CODES> literals;
   Code<8, DISTANCE_CODES> distances;
@@ -78,7 +83,7 @@ struct Decoder {
   __device__ bool read_codes(const Stored& in, u64& at, bool is_fixed) {
     __syncwarp();
     for (int s = lane_index(); s < LITERAL_CODES + DISTANCE_CODES; s += 32)
-      lengths[s] = !is_fixed ? 0 : s >= LITERAL_CODES ? 5 : s >= 280 || s < 144 ? 8 : s < 256 ? 9 : 7;
+      lengths[s] = !is_fixed ? 0 : s >= LITERAL_CODES ? 5 : fixed_literal_bits(s);
     __syncwarp();
     if (!is_fixed && !read_code_lengths(in, at, lane_index() ? nullptr : lengths)) return false;
     __syncwarp();
@@ -161,7 +166,9 @@ struct Batch {
   const i64* starts;
   u64 count, most_stored, most_text;
 
-  __device__ bool has(i64 start) const { return starts[last_at_most(starts, count, start)] == start; }
+  __device__ bool has(i64 start) const {
+    return starts[last_at_most(starts, count, start)] == start;
+  }
 };
 
 // A segment is STUCK if it is damaged, too long, or cut off by the end of the batch.

@@ -9,35 +9,54 @@
 
 constexpr u16 UNKNOWN = 0x8000;
 
-// A warp for each segment, 32 bytes at a time.
+// A warp for each segment. It takes several steps of 32 bytes on one wait for memory, since a batch
+// lasts as long as its longest segment.
 extern "C" __global__ void copy_matches(u16* symbols, const i64* offsets, u64 links) {
+  constexpr int STEPS = 4;
   const u64 link = thread_index() / 32;
   if (link >= links) return;
   u16* const own = symbols + offsets[link];
   const int size = offsets[link + 1] - offsets[link], lane = lane_index();
   const auto mark_at = [&](int at) -> u32 { return at < size ? own[at] : LITERAL; };
-  u32 next = mark_at(lane), running = 0;
-  for (int base = 0; base < size; base += 32) {
-    const u32 mark = next;
-    next = mark_at(base + 32 + lane);
-    const u32 begun = __ballot_sync(ALL_LANES, mark != 0) & low_bits(lane + 1);
-    const u32 nearest = __shfl_sync(ALL_LANES, mark, 31 - __clz(begun | 1));
-    const u32 token = begun ? nearest : running;
-    running = __shfl_sync(ALL_LANES, token, 31);
-
-    int source = token & MATCH ? lane - 1 - (int)(token - MATCH) : lane;
-    u32 value = token & 255;
-    if (source < 0) {
-      value = base + source < 0 ? UNKNOWN | (base + source + WINDOW) : own[base + source];
-      source = lane;
-    }
-    if (__ballot_sync(ALL_LANES, source != lane)) {  // matches within these 32 bytes
+  u32 marks[STEPS], running = 0;
 #pragma unroll
-      for (int doubling = 0; doubling < 5; doubling++)
-        source = __shfl_sync(ALL_LANES, source, source);
-      value = __shfl_sync(ALL_LANES, value, source);
+  for (int step = 0; step < STEPS; step++) marks[step] = mark_at(32 * step + lane);
+  for (int base = 0; base < size; base += 32 * STEPS) {
+    int sources[STEPS];  // from `base`; a symbol that has its value is its own source
+    u32 values[STEPS];
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+      const u32 begun = __ballot_sync(ALL_LANES, marks[step] != 0) & low_bits(lane + 1);
+      const u32 nearest = __shfl_sync(ALL_LANES, marks[step], 31 - __clz(begun | 1));
+      const u32 token = begun ? nearest : running;
+      running = __shfl_sync(ALL_LANES, token, 31);
+      sources[step] = 32 * step + lane - (token & MATCH ? (int)(token - MATCH) + 1 : 0);
+      values[step] = token & 255;
     }
-    if (base + lane < size) own[base + lane] = value;
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+      const int from = base + sources[step];
+      if (from < 0) values[step] = UNKNOWN | (from + WINDOW);
+      if ((from >= 0) & (from < base)) values[step] = own[from];
+      if (from < base) sources[step] = 32 * step + lane;
+      marks[step] = mark_at(base + 32 * (STEPS + step) + lane);
+    }
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+#pragma unroll
+      for (int earlier = 0; earlier < step; earlier++) {
+        const u32 value = __shfl_sync(ALL_LANES, values[earlier], sources[step] % 32);
+        if (sources[step] / 32 == earlier) values[step] = value;
+      }
+      int source = sources[step] / 32 == step ? sources[step] % 32 : lane;
+      if (__ballot_sync(ALL_LANES, source != lane)) {  // matches within these 32 bytes
+#pragma unroll
+        for (int doubling = 0; doubling < 5; doubling++)
+          source = __shfl_sync(ALL_LANES, source, source);
+        values[step] = __shfl_sync(ALL_LANES, values[step], source);
+      }
+      if (base + 32 * step + lane < size) own[base + 32 * step + lane] = values[step];
+    }
     __syncwarp();
   }
 }
@@ -102,8 +121,8 @@ extern "C" __global__ __launch_bounds__(1024) void settle_groups(const u16* symb
 
 // A thread writes 8 bytes, so `symbols` and `text` are padded to a multiple of 8 items. The groups'
 // tails are written again while others read them, with the values that they have already.
-extern "C" __global__ void settle_bytes(const u16* symbols, const i64* offsets, u64 links, u32 group,
-                                        u8* text) {
+extern "C" __global__ void settle_bytes(const u16* symbols, const i64* offsets, u64 links,
+                                        u32 group, u8* text) {
   const i64 first = 8 * thread_index(), size = offsets[links];
   if (first >= size) return;
   const uint4 loaded = ((const uint4*)symbols)[thread_index()];

@@ -25,7 +25,8 @@ extern "C" __global__ __launch_bounds__(256) void find_starts(const void* data, 
   __syncthreads();
   const Stored in = {(const u32*)data, size};
   for (u64 word = thread_index(); 4 * word < size; word += thread_count()) {
-    const u32 a = in.word(word), b = in.word(word + 1), c = in.word(word + 2), d = in.word(word + 3);
+    const u32 a = in.word(word), b = in.word(word + 1);
+    const u32 c = in.word(word + 2), d = in.word(word + 3);
 #pragma unroll
     for (int shift = 0; shift < 32; shift += 8) {
       const u32 bytes = __funnelshift_r(a, b, shift);
@@ -34,7 +35,8 @@ extern "C" __global__ __launch_bounds__(256) void find_starts(const void* data, 
         append(starts, start_room, start_at(32 * word + shift, is_member ? MEMBER : STORED));
     }
     const auto bit = [&](int offset) { return __funnelshift_r(a, b, offset); };
-    const u32 too_many = (bit(4) & bit(5) & bit(6) & bit(7)) | (bit(9) & bit(10) & bit(11) & bit(12));
+    const u32 too_many =
+        (bit(4) & bit(5) & bit(6) & bit(7)) | (bit(9) & bit(10) & bit(11) & bit(12));
     for (u32 offsets = ~bit(0) & ~bit(1) & bit(2) & ~too_many; offsets; offsets &= offsets - 1) {
       const int offset = __ffs(offsets) - 1;
       const u32 first = __funnelshift_r(a, b, offset), second = __funnelshift_r(b, c, offset);

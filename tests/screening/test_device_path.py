@@ -127,7 +127,7 @@ def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_p
     outputs, done = {name: tmp_path / f"{name}.gz" for name in ("unmatched", "unmatched2")}, []
     with (
         connect(ClusterOptions("gpu", workers=2)) as client,
-        DistributedFilter.load(tmp_path / "host.sbf", client, "gpu", chunk_size=1 << 21) as shared,
+        DistributedFilter.load(tmp_path / "host.sbf", client, "gpu", chunk_size=1 << 19) as shared,
     ):
         workers = list(client.run(os.getpid).values())
 
@@ -144,7 +144,10 @@ def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_p
 
 
 @pytest.mark.parametrize("odd_id", ["é", "\udcff", "x"])
-def test_reports_are_the_same_with_split_records_odd_ids_and_several_filters(tmp_path, odd_id):
+def test_reports_are_the_same_with_split_records_odd_ids_and_several_filters(
+    tmp_path, caplog, odd_id
+):
+    caplog.set_level(logging.ERROR, "sbf_dask")  # pytest-xdist cannot pass this file's name on
     records = [*MATES[0][:30], ("long x", GENOMES["host"]), (odd_id, "A"), *MATES[1][:30]]
     stored = "".join(f">{title}\n{letters}\n" for title, letters in records)
     reads = saved(tmp_path / "a\tb\udcff.fa", stored.encode(errors="surrogateescape"))

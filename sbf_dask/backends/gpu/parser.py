@@ -56,7 +56,11 @@ def gather(
 
 
 def join_spans(text: Array, starts: Array, stops: Array) -> Array:
+    """If no span is left out or moved, this is part of `text`, and not aligned."""
     sizes = _sizes(len(starts))
+    cupy.subtract(starts[1:], stops[:-1], out=sizes[2:])
+    if len(starts) and download(sizes.max()) == 0 == download(sizes.min()):
+        return text[_last(starts[:1]) : _last(stops)]
     cupy.subtract(stops, starts, out=sizes[1:])
     targets = cupy.cumsum(sizes)
     return gather(text, (cupy.ascontiguousarray(starts), sizes[1:], targets), _last(targets))
