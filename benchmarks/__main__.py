@@ -15,7 +15,7 @@ from sbf_dask.threads import core_count
 
 SUITES = (
     *("everyday", "inflating", "kernels", "files", "scale", "faults"),
-    *("hosts", "scheduler", "accuracy", "sorting", "locating"),
+    *("hosts", "scheduler", "calls", "accuracy", "sorting", "locating"),
 )
 DERIVED = ("model", "speed_plot")  # these draw on the results of several suites
 RESULTS = Path(__file__).with_name("results")

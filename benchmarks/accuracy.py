@@ -1,92 +1,35 @@
-"""How often the filter and the per-read call are wrong, on real genomes and reads.
+"""How often the filter is wrong about a k-mer, and what its size and lengths do to the call.
 
 Simulated reads are seeded and both back ends give the same bits, so no figure depends on the
 hardware. `scale` shrinks the host genome and the numbers of reads.
 """
 
-import io
-
 import numpy as np
 from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
-from xopen import xopen
 
+from benchmarks.genomes import (
+    BATCH_BASES,
+    INVALID,
+    LETTERS,
+    Reads,
+    fasta_of,
+    matched_share,
+    percent,
+    read_genome,
+    substituted,
+)
 from benchmarks.suite import require, table
-from sbf_dask import Call, Config, Filter, screen
+from sbf_dask import Call, Config, Filter
 
 DEFAULT = Config()
-DEFAULT_CALL = Call()
 STRICT_CALL = Call(min_fraction=0.5)
 K = DEFAULT.k
-LETTERS = np.frombuffer(b"ACGTN", np.uint8)  # a base's complement has 3 minus its code
-INVALID = 4
-BATCH_BASES = 30_000_000
 
-# Origin, length, substitution rate, and the number of reads at scale 1.
-READS = [
-    ("chrX", 150, 0.01, 1_000_000),
-    ("chrX", 150, 0.05, 1_000_000),
-    ("chrX", 50, 0.01, 1_000_000),
-    ("chrX", 35, 0.01, 1_000_000),
-    ("chrX", 1_000, 0.10, 50_000),
-    ("chrX", 10_000, 0.10, 5_000),
-    ("Random", 35, 0, 10_000_000),
-    ("Random", 150, 0, 20_000_000),
-    ("Random", 1_000, 0, 1_000_000),
-    ("Random", 10_000, 0, 100_000),
-    ("E. coli", 150, 0, 4_000_000),
-    ("E. coli", 10_000, 0, 10_000),
-]
 SWEEP_BITS = (8, 12, 16, 24, 32, 48)
 SWEEP_S = (31, 30, 28, 24)
 SWEEP_M = (16, 19, 21, 25)
 SWEEP_K = (21, 25, 28, 31)
-REAL_READS = {
-    "SARS-CoV-2, Illumina pairs": ("sars_cov_2_illumina_R1", "sars_cov_2_illumina_R2"),
-    "SARS-CoV-2, Nanopore reads": ("sars_cov_2_nanopore",),
-    "Human RNA-seq, Illumina pairs": ("human_rnaseq_illumina_R1", "human_rnaseq_illumina_R2"),
-}
-
-
-def read_genome(path):
-    """Base codes, with an invalid one between records."""
-    with xopen(path, "rb") as file:
-        records = (b"\n" + file.read()).split(b"\n>")[1:]
-    text = b"N".join(b"".join(record.partition(b"\n")[2].split()) for record in records)
-    codes = np.full(256, INVALID, np.uint8)
-    codes[LETTERS[:INVALID]] = range(INVALID)
-    return codes[np.frombuffer(text.upper(), np.uint8)]
-
-
-def substituted(rng, codes, rate):
-    errors = (rng.random(codes.shape, np.float32) < rate) & (codes != INVALID)
-    changed = codes.copy()
-    changed[errors] = (codes[errors] + rng.integers(1, 4, errors.sum())) % 4
-    return changed
-
-
-def draw_reads(rng, genome, count, length):
-    """Rows of codes: from either strand of `genome` where it has no N, or random without one."""
-    if genome is None:
-        return rng.integers(0, 4, (count, length), np.uint8)
-    windows, reads = sliding_window_view(genome, length), np.empty((0, length), np.uint8)
-    while len(reads) < count:
-        drawn = windows[rng.integers(0, len(windows), count - len(reads))]
-        reads = np.concatenate([reads, drawn[drawn.max(axis=1) != INVALID]])
-    reads[1::2] = 3 - reads[1::2, ::-1]
-    return reads
-
-
-def matched_share(bloom, genome, length, rate, count, call=DEFAULT_CALL):
-    """Of `count` reads from `draw_reads`, with substitutions at `rate`."""
-    rng, batch, matched = np.random.default_rng([length, count]), BATCH_BASES // length, 0
-    for first in range(0, count, batch):
-        reads = draw_reads(rng, genome, min(batch, count - first), length)
-        letters = LETTERS[substituted(rng, reads, rate) if rate else reads].ravel()
-        starts = np.arange(len(reads)) * length
-        counts = bloom.query_records(letters, np.column_stack([starts, starts + length]))
-        matched += int(call.matched(np.stack([*vars(counts).values()])).sum())
-    return matched / count
 
 
 @njit
@@ -120,10 +63,6 @@ def hit_flags(bloom, codes):
     return bloom.contains_sequence(LETTERS[codes])
 
 
-def fasta_of(codes):
-    return io.BytesIO(b">genome\n" + LETTERS[codes].tobytes())
-
-
 class Study:
     """Filters of one host genome."""
 
@@ -137,7 +76,6 @@ class Study:
         self.exact = ExactSet(self.host_kmers)
         self.path = setup.folder / "host.fa"
         self.path.write_bytes(fasta_of(self.host).getvalue())
-        self.default = self.build()
 
     def scaled(self, count):
         return max(int(count * self.setup.scale), 1)
@@ -149,14 +87,6 @@ class Study:
         bloom = Filter(config, bits, self.setup.backend)
         bloom.insert_fastx(self.path)
         return bloom
-
-    def reads(self):
-        genomes, rows = {"chrX": self.host, "E. coli": self.foreign, "Random": None}, []
-        for origin, length, rate, count in READS:
-            read = {"length": length, "rate": rate, "count": self.scaled(count)}
-            share = matched_share(self.default, genomes[origin], **read)
-            rows.append({"origin": origin, **read, "matched": share})
-        return rows
 
     def kmers(self):
         """Backwards, a genome is foreign but for repeats that read alike both ways."""
@@ -183,6 +113,7 @@ class Study:
     def exclusion(self):
         """The target is a fiftieth of the host, as it is or diverged from it."""
         stretch, rows = self.host[len(self.host) // 3 :][: len(self.host) // 50], []
+        default = self.build()
         for divergence in (0, 0.01, 0.05, 0.10):
             target = substituted(np.random.default_rng(3), stretch, divergence)
             spared = self.build(exclude=fasta_of(target))
@@ -190,15 +121,15 @@ class Study:
             kept = (self.host_kmers >= 0) & ~ExactSet(target_kmers).holds(self.host_kmers)
             require(hit_flags(spared, self.host)[kept].all(), "exclusion drops other k-mers")
             hits, shared = hit_flags(spared, target), self.exact.holds(target_kmers)
-            reads = (150, 0.01, self.scaled(200_000))
+            reads = Reads(150, 0.01, self.scaled(200_000))
             rows.append(
                 {
                     "divergence": divergence,
                     "kmers": float(hits[shared].mean()),
                     "findere": float((hits & self.smers_remain(kept, target))[shared].mean()),
-                    "reads_before": matched_share(self.default, target, *reads),
-                    "reads": matched_share(spared, target, *reads),
-                    "strict_reads": matched_share(spared, target, *reads, STRICT_CALL),
+                    "reads_before": matched_share(default, target, reads),
+                    "reads": matched_share(spared, target, reads),
+                    "strict_reads": matched_share(spared, target, reads, STRICT_CALL),
                 }
             )
         return rows
@@ -230,22 +161,11 @@ class Study:
     def calls(self, bloom):
         few, many = self.scaled(200_000), self.scaled(1_000_000)
         return {
-            "noisy_reads": matched_share(bloom, self.host, 150, 0.05, few),
-            "short_reads": matched_share(bloom, self.host, 50, 0.01, few),
-            "random_reads": matched_share(bloom, None, 150, 0, many),
-            "foreign_reads": matched_share(bloom, self.foreign, 150, 0, many),
+            "noisy_reads": matched_share(bloom, self.host, Reads(150, 0.05, few)),
+            "short_reads": matched_share(bloom, self.host, Reads(50, 0.01, few)),
+            "random_reads": matched_share(bloom, None, Reads(150, 0, many)),
+            "foreign_reads": matched_share(bloom, self.foreign, Reads(150, 0, many)),
         }
-
-
-def real_reads(setup):
-    reference, results = setup.data / "refs/sars_cov_2.fa.gz", {}
-    for build, is_masked in (("default", False), ("masked", True)):
-        virus = Filter.from_fastx(reference, backend=setup.backend, mask_low_complexity=is_masked)
-        for label, names in REAL_READS.items():
-            summary = screen(virus, *(setup.data / f"reads/{name}.fq.gz" for name in names))
-            row = results.setdefault(label, {"count": summary.records // len(names)})
-            row[build] = summary.matched_records // len(names)
-    return results
 
 
 def run(setup):
@@ -254,20 +174,11 @@ def run(setup):
     study = Study(setup)
     return {
         "distinct_kmers": len(study.exact.kmers),
-        "filter_bytes": study.default.filter_bits // 8,
-        "reads": study.reads(),
-        "real_reads": real_reads(setup),
         "kmers": study.kmers(),
         "exclusion": study.exclusion(),
         "sizes": study.sizes(),
         "lengths": study.lengths(),
     }
-
-
-def percent(share):
-    """Two decimals, or more where that would be under three significant digits."""
-    digits = 2 if share == 0 else max(2, -int(np.floor(np.log10(share))))
-    return f"{100 * share:.{digits}f}%"
 
 
 def call_cells(row):
@@ -276,7 +187,7 @@ def call_cells(row):
 
 
 def tables(results):
-    reads, kmers = results["reads"], results["kmers"]
+    kmers = results["kmers"]
     call_header = [
         *("Found: 150 bases, 5%", "Found: 50 bases, 1%"),
         *("False per million: random", "False per million: E. coli"),
@@ -288,33 +199,6 @@ def tables(results):
         "near": "chrX with 1% substitutions",
     }
     return {
-        "accuracy-found": table(
-            ["Bases", "Substitutions", "Reads", "Found"],
-            [
-                [f"{r['length']:,}", f"{r['rate']:.0%}", f"{r['count']:,}", percent(r["matched"])]
-                for r in reads
-                if r["origin"] == "chrX"
-            ],
-        ),
-        "accuracy-false": table(
-            ["Origin", "Bases", "Reads", "Matched", "Per million"],
-            [
-                [
-                    *(r["origin"], f"{r['length']:,}", f"{r['count']:,}"),
-                    *(round(r["matched"] * r["count"]), f"{1e6 * r['matched']:.1f}"),
-                ]
-                for r in reads
-                if r["origin"] != "chrX"
-            ],
-        ),
-        "accuracy-real": table(
-            ["Reads", "Total", "Matched", "With `--mask-low-complexity`"],
-            [
-                [label, f"{r['count']:,}"]
-                + [f"{r[key]:,} ({r[key] / r['count']:.2%})" for key in ("default", "masked")]
-                for label, r in results["real_reads"].items()
-            ],
-        ),
         "accuracy-kmers": table(
             ["K-mers", "Hit, of all", "Hit, of those not in chrX"],
             [

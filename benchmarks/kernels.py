@@ -7,7 +7,9 @@ import numpy as np
 from xopen import xopen
 
 from benchmarks.suite import require, table
-from sbf_dask import Config, Filter, pack
+from sbf_dask import Call, Config, Filter, pack
+from sbf_dask.bloom.jobs import tally_records
+from sbf_dask.reads.chunk import Records
 
 SIZES = {"small": (100_000_000, 1 << 31), "large": (3_100_000_000, 1 << 36)}
 PARAMETERS = {"m16_forward": Config(31, 28, 16, canonical=False), "default": Config()}
@@ -19,6 +21,13 @@ LABELS = {
     "genome": "Human chrX",
     "protein": "Random protein",
     "protein_packed": "Random protein, packed",
+}
+# Length, the share that is from the reference, and their substitution rate.
+CALLED_READS = {
+    "150 bases, none from the reference": (150, 0, 0),
+    "150 bases, half from it": (150, 0.5, 0.01),
+    "150 bases, all from it": (150, 1, 0.01),
+    "10,000 bases, all from it": (10_000, 1, 0.05),
 }
 AMINO_ACIDS = b"ACDEFGHIKLMNPQRSTVWY"
 
@@ -83,6 +92,37 @@ def rates(config, bits, present, absent, packed=False):
         return found
 
 
+def call_rates(bits, present, absent):
+    """From letters to each read's call, in G bases/s. Reads from the reference have errors."""
+    import cupy
+
+    rng, found = cupy.random.default_rng(5), {}
+    with Filter(Config(), bits, "gpu") as ours:
+        ours.insert_sequence(present)
+        table = ours._table
+        for name, (length, share, error_rate) in CALLED_READS.items():
+            count = len(present) // (length + 1)
+            own, other = (
+                text[: count * (length + 1)].reshape(count, -1) for text in (present, absent)
+            )
+            is_own = rng.random((count, 1)) < share
+            kept = is_own & (rng.random(own.shape, np.float32) >= error_rate * 4 / 3)
+            letters = cupy.where(kept, own, other)
+            letters[:, length] = 0
+            starts, lengths = (
+                cupy.arange(count + 1) * (length + 1),
+                cupy.full(count, length, np.int64),
+            )
+            records = Records(letters.ravel(), starts, lengths, letters.size, length)
+
+            def call(records=records):
+                return table.kernels.call(tally_records(table, records), Call())
+
+            found[name] = rate(count * length, call)
+            require(float((call() != is_own.ravel()).mean()) < 0.01, f"wrong calls: {name}")
+    return found
+
+
 def run(setup):
     import cupy
 
@@ -94,6 +134,8 @@ def run(setup):
         for name, config in PARAMETERS.items():
             found[name] = rates(config, bits, present, absent)
         found["packed"] = rates(Config(), bits, present, absent, packed=True)
+        if size == "small":
+            found["calls"] = call_rates(bits, present, absent)
         present[150::151] = absent[150::151] = ord("\n")
         found["reads"] = rates(Config(), bits, present, absent)
         del present, absent
@@ -127,4 +169,6 @@ def tables(results):
                 for job, limit in limits(found, name).items() if name in PARAMETERS else ():
                     cells[job] += f" ({found[name][job] / limit:.0%} of {limit:.0f})"
                 rows.append((size.capitalize(), label, *cells.values()))
-    return {"kernels": table(("Workload", "Input", "Insert", "Query", "Query, absent"), rows)}
+    header = ("Workload", "Input", "Insert", "Query", "Query, absent")
+    calls = [(name, f"{value:.0f}") for name, value in results["small"].get("calls", {}).items()]
+    return {"kernels": table(header, rows), "calls": table(("Reads", "G bases/s"), calls)}

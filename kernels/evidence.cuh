@@ -10,7 +10,7 @@ constexpr int SYMBOL_WORTH = SBF_SYMBOL_WORTH;
 constexpr int COMMON_BASE_WORTH = 6, RARE_BASE_WORTH = 11;  // where A and T, or C and G, prevail
 constexpr int CROWDED_SHARD_WORTH = 12;
 
-constexpr int SHORT_PERIOD = 4, LONGEST_PERIOD = 12;
+constexpr int SHORT_PERIOD = 4, LONGEST_PERIOD = 20;
 
 // How many symbols in a row must echo those one period earlier for the last to be predictable.
 __device__ constexpr int echoes_needed(int period) {

@@ -132,12 +132,19 @@ extern "C" __global__ void tally_pieces(const u32* planes, u64 plane_words, cons
                        reference_worth,       parts};
   const i64 cut = thread_index() * PIECE;
   const u64 record = last_at_most(starts, records, cut);
-  if (cut <= chunk.from(record) || cut >= chunk.to(record) || !chunk.is_long(record)) return;
   u32 sums[ROWS] = {};
-  chunk.sum(record, cut, min(cut + PIECE, chunk.to(record)), sums);
+  if (chunk.from(record) < cut && cut < chunk.to(record) && chunk.is_long(record))
+    chunk.sum(record, cut, min(cut + PIECE, chunk.to(record)), sums);
+
+  // A record's lanes are neighbours. They add up first, or a chromosome's would queue at one row.
+  const u32 alike = __match_any_sync(ALL_LANES, record);
 #pragma unroll
-  for (int row = KMERS; row < ROWS; row++)
-    if (sums[row]) atomicAdd(totals + chunk.from(record) / PIECE * ROWS + row, sums[row]);
+  for (int row = KMERS; row < ROWS; row++) {
+    const u32 through = warp_prefix_sum(sums[row]);
+    const u32 total = through - __shfl_sync(ALL_LANES, through - sums[row], __ffs(alike) - 1);
+    if (total && lane_index() == 31 - __clz(alike))
+      atomicAdd(totals + chunk.from(record) / PIECE * ROWS + row, total);
+  }
 }
 
 // `table` has ROWS rows, in items of `item_bytes`. `totals` is null if no record is long.

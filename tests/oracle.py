@@ -70,7 +70,7 @@ def quarters(bits):
 
 def is_novel(codes, at, symbol_bits):
     """Whether the symbol continues no tandem repeat."""
-    for period in range(1, 13):
+    for period in range(1, 21):
         first = at + 1 - math.ceil((8 if period <= 4 else 12) / symbol_bits) - period
         unit = codes[max(first, 0) : at + 1]
         if first >= 0 and unit[period:] == unit[:-period] and None not in unit:

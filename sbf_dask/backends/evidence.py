@@ -13,7 +13,7 @@ DEFAULT_MIN_EVIDENCE = 18
 HEAD_WINDOWS = 128  # of a stretch, weighed together; later ones count one by one
 COMMON_BASE_WORTH, RARE_BASE_WORTH = 6, 11  # where A and T, or C and G, prevail
 CROWDED_SHARD_WORTH = 12
-SHORT_PERIOD, LONGEST_PERIOD = 4, 12
+SHORT_PERIOD, LONGEST_PERIOD = 4, 20
 LOOK_BACK = HEAD_WINDOWS + 32  # symbols before a window that its share of the evidence depends on
 
 # A part of a record: how many stretches have each number of bits up to MOST_BINNED_BITS, the bits

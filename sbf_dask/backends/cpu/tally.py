@@ -1,6 +1,6 @@
 """From the probe's bit planes to counts and evidence: kernels/tally.cu and kernels/evidence.cuh.
 
-Planes are read here in words of 64 positions.
+Planes are read here in words of 64 positions, through pointers.
 """
 
 from typing import Any, NamedTuple
