@@ -6,7 +6,8 @@
 
 using namespace sbf;
 
-constexpr u32 PIECE = 512;
+// Small pieces keep the words that a warp reads at once within a few cache lines.
+constexpr u32 PIECE = 256, LONGEST_WHOLE = 2 * PIECE;
 constexpr u32 DEFAULT_MIN_EVIDENCE = 18;
 
 enum Row { LENGTH, KMERS, HITS, COVERED, HIT_SHARDS, SPARSE_HITS, EVIDENCE, REPEAT_ONLY, ROWS };
@@ -70,9 +71,9 @@ struct Chunk {
   __device__ i64 to(u64 record) const {
     return max(starts[record + 1] - (record == records - 1 ? trail : 0), from(record));
   }
-  __device__ bool is_long(u64 record) const { return to(record) - from(record) > PIECE; }
+  __device__ bool is_long(u64 record) const { return to(record) - from(record) > LONGEST_WHOLE; }
 
-  // Add up the record's positions [from, to), at most a PIECE. REPEAT_ONLY counts repeats.
+  // Add up the record's positions [from, to), which are few. REPEAT_ONLY counts repeats.
   __device__ void sum(u64 record, i64 from, i64 to, u32 (&sums)[ROWS]) const {
     count(from, to, sums);
     const i64 first = max(starts[record], from - HEAD_WINDOWS - 1), word = first / 32;

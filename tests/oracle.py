@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import cache
 from itertools import groupby
 
 WORD = 2**64
@@ -71,6 +72,8 @@ def quarters(bits):
 def is_novel(codes, at, symbol_bits):
     """Whether the symbol continues no tandem repeat."""
     for period in range(1, 21):
+        if at < period or codes[at] != codes[at - period]:
+            continue
         first = at + 1 - math.ceil((8 if period <= 4 else 12) / symbol_bits) - period
         unit = codes[max(first, 0) : at + 1]
         if first >= 0 and unit[period:] == unit[:-period] and None not in unit:
@@ -110,18 +113,21 @@ class Oracle:
     def contains(self, text):
         return [bool(w) and not w[2] & ~self.shard(w[1]) for w in windows(text, self.config)]
 
+    def keys_and_hits(self, text):
+        found = list(windows(text, self.config))
+        hits = [at for at, w in enumerate(found) if w and not w[2] & ~self.shard(w[1])]
+        return [each and each[1] for each in found], hits
+
     def counts(self, text):
         """length, kmers, hits, covered, hit_shards, sparse_hits"""
-        k, found = self.config.k, list(windows(text, self.config))
-        keys = [each and each[1] for each in found]
-        hits = [at for at, w in enumerate(found) if w and not w[2] & ~self.shard(w[1])]
+        k, (keys, hits) = self.config.k, self.keys_and_hits(text)
         follows = sum(
             at - before <= min(k - 1, 32) and len(set(keys[before : at + 1])) == 1
             for before, at in zip(hits, hits[1:], strict=False)  # noqa: RUF007
         )
         covered = {at + i for at in hits for i in range(k)}
         return (
-            *(len(text), len(found) - found.count(None), len(hits)),
+            *(len(text), len(keys) - keys.count(None), len(hits)),
             *(len(covered) * self.config.alphabet.symbol_width, len(hits) - follows),
             sum(self.shard(keys[at]).bit_count() <= 176 for at in hits),
         )
@@ -136,8 +142,8 @@ class Oracle:
         k, smers, codes = config.k, config.k - config.s + 1, encode(text, config)
         worth = 4 if alphabet.name == "protein" else quarters(math.log2(alphabet.symbol_count))
         places = quarters(math.log2(self.shards * 256 * (1 + config.canonical) // 24))
-        keys = [each and each[1] for each in windows(text, config)]
-        hits = [at for at, is_hit in enumerate(self.contains(text)) if is_hit]
+        keys, hits = self.keys_and_hits(text)
+        is_novel_at = cache(lambda at: is_novel(codes, at, alphabet.symbol_bits))
         total, has_repeat = 0, False
         for _, run in groupby(enumerate(hits), lambda pair: pair[1] - pair[0]):
             stretch = [at for _, at in run]
@@ -147,17 +153,17 @@ class Oracle:
             tested = sum(grades[at] * (smers if at in opening else 1) for at in head)
             by_filter = 2 * tested / smers + 3 * sum(grades[at] < 4 for at in opening)
             span = range(head[0], head[-1] + k)
-            novel = [at for at in span if is_novel(codes, at, alphabet.symbol_bits)]
+            novel = list(filter(is_novel_at, span))
             content, width = worth * len(novel), alphabet.symbol_width
             if alphabet.is_nucleotide:
                 bases = "".join(text[at * width :][:width] for at in novel).upper()
                 rare, common = sorted([n := bases.count("C") + bases.count("G"), len(bases) - n])
                 content = min(content, 1.5 * common + 2.75 * rare)
-            unsure = sum(grades[at] < 4 and at + k - 1 in novel for at in head)
+            unsure = sum(grades[at] < 4 and is_novel_at(at + k - 1) for at in head)
             bits = math.floor(min(by_filter, content - unsure * quarters(worth / 2) - places))
             total += max(bits - math.floor(math.log2(len(codes))), 0)
             total += math.floor(worth) * sum(
-                grades[at] >= 4 and is_novel(codes, at + k - 1, alphabet.symbol_bits) for at in tail
+                grades[at] >= 4 and is_novel_at(at + k - 1) for at in tail
             )
             has_repeat |= 3 * content < 2 * worth * len(span)
         total = min(total, len(codes) * alphabet.symbol_bits)

@@ -98,6 +98,13 @@ def test_a_short_bait_finds_the_reads_that_hold_it(baits):
     assert baited.query_records(reads).matched.mean() >= 0.99
 
 
+def test_more_evidence_is_asked_of_a_longer_read():
+    bait = random_text("bait", 40)
+    reads = [bait + "N" * (length - 40) for length in (64, 1024, 1 << 20)]
+    bits = filter_of(bait).query_records(reads).evidence
+    assert (bits[0] - bits).tolist() == [0, 4, 14]
+
+
 def test_a_poly_a_tail_pulls_in_no_foreign_read():
     virus = filter_of(random_text("virus", 30_000) + "A" * 33)
     reads = [random_text(n, 150 - tail) + "A" * tail for n in range(8) for tail in range(10, 135)]
@@ -133,13 +140,13 @@ def test_repeats_count_for_little_with_any_alphabet_and_lengths(config):
 )
 def test_a_record_has_the_same_evidence_however_it_is_cut(config, backend):
     letters = "ACGT" if config.alphabet.is_nucleotide else config.alphabet.letters
-    reference = awkward_text(1, 4500, letters)
+    reference = awkward_text(1, 2600, letters)
     oracle, ours = Oracle(config, 400), Filter(config, 256 * 400, backend, chunk_size=1024)
     oracle.insert(reference)
     ours.insert_sequence(reference)
     texts = [reference, reference[:300], mutated(2, reference, 0.04, letters), reference[:900]]
     texts += [
-        letters[0] * 1500 + random_text(3, 700, letters),
+        letters[0] * 1100 + random_text(3, 700, letters),
         "",
         mutated(4, reference, 0.004, letters),
     ]

@@ -151,3 +151,22 @@ def test_a_terminal_shows_a_progress_bar(folder):
     os.close(ours)
     size = (folder / "reads.fq").stat().st_size / 1000
     assert b"Querying" in shown and f"{size:.1f}/{size:.1f} kB".encode() in shown
+
+
+def test_the_call_is_chosen_on_the_command_line(tmp_path):
+    ours = Filter(Config(), 1 << 18, "cpu")
+    ours.insert_sequence(GENOMES[0] + "A" * 60)
+    ours.save(tmp_path / "f.sbf")
+    foreign = random_text("foreign", 100)
+    reads = [GENOMES[0][:150], GENOMES[0][:34] + "N" + foreign, foreign + "A" * 50]
+    (tmp_path / "r.fq").write_bytes(fastq(enumerate(reads)))
+
+    def calls(options):
+        done = run(tmp_path, f"query f.sbf r.fq --backend cpu {options}", check=True)
+        return [int(line.split()[-2]) for line in done.stdout.splitlines()[1:]]
+
+    assert calls("") == [1, 1, 0]
+    assert calls("--call counts") == [1, 0, 1]
+    assert calls("--min-evidence 100") == [1, 0, 0]
+    refused = run(tmp_path, "screen f.sbf r.fq --call counts --min-evidence 9")
+    assert refused.returncode == 2 and b"--min-evidence" in refused.stderr

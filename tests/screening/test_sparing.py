@@ -81,3 +81,28 @@ def test_a_virus_filter_keeps_its_real_reads_and_not_human_ones(shared_data, mas
     assert reads == 200 and kept >= 0.97 * reads
     kept, pairs = matched("human_rnaseq_illumina_R1", "human_rnaseq_illumina_R2")
     assert pairs == 4857 and kept <= (0 if masked else 2)
+
+
+@pytest.mark.parametrize("k", [21, 31])
+def test_no_read_of_a_tandem_repeat_hits_a_masked_filter(k, tmp_path):
+    units = ["A", "CA", "CAG", "GATA", "GGAAT", "TTAGGG", "TTTAGGG", "ACGGTCA"]
+    # Copies that end at every phase would between them insert all of a repeat's s-mers.
+    arrays = [(unit * 90)[phase : 80 + 2 * phase] for unit in units for phase in range(7)]
+    reference = "".join(random_text(seed, 200) + each for seed, each in enumerate(arrays))
+    path = saved(tmp_path / "ref.fa", fasta([("ref", reference)]))
+    masked = Filter.from_fastx(path, Config(k), "cpu", mask_low_complexity=True)
+    assert masked.query_records([unit * 50 for unit in units]).hits.tolist() == [0] * len(units)
+    assert masked.contains_sequence(random_text(3, 200)).all()
+
+
+def test_automatic_sizing_counts_only_the_kmers_that_are_kept(backend, tmp_path):
+    repeats = "".join(random_text(seed, 7) * 8 + "N" for seed in range(500))
+    own, spared = random_text(1, 5000), random_text(2, 5000)
+    path = saved(tmp_path / "ref.fa", fasta([("a", own), ("b", spared), ("c", repeats)]))
+    exclude = saved(tmp_path / "spared.fa", fasta([("b", spared)]))
+
+    def kmers(**options):
+        return Filter.from_fastx(path, backend=backend, **options).filter_bits / 24
+
+    assert kmers(exclude=exclude, mask_low_complexity=True) == pytest.approx(4970, rel=0.03)
+    assert kmers(exclude=exclude) > 7500

@@ -31,7 +31,7 @@ from sbf_dask.reads.chunk import Records
 DEFAULT_THREADS = 64
 _COUNTERS = 4096
 _CURSOR_STRIPES = 256
-_PIECE = 512  # positions of a long record that one thread tallies, as in kernels/tally.cu
+_PIECE, _LONGEST_WHOLE = 256, 512  # as in kernels/tally.cu
 
 
 def _text(symbols: Symbols) -> tuple[Array, int, bool]:
@@ -96,7 +96,7 @@ class GpuKernels:
             *(planes, words, novel, records.starts, records.lengths, len(records)),
             *(cut.lead, cut.trail, reference_worth(self._config, shards), cut.parts),
         )
-        if records.longest // self._config.alphabet.symbol_width >= _PIECE:
+        if records.longest // self._config.alphabet.symbol_width >= _LONGEST_WHOLE:
             totals = cupy.zeros((32 * words // _PIECE, len(COUNTS)), np.uint64)
             self._tally.launch_each("tally_pieces", len(totals), *chunk, totals)
         self._tally.launch_each("tally", len(records), *chunk, totals, table, table.itemsize)

@@ -1,0 +1,93 @@
+"""Summaries say which reads were not judged, and which hit only repeats."""
+
+import csv
+import json
+import re
+
+import pytest
+
+from sbf_dask import Call, Config, Filter, screen, screen_samples
+from tests.oracle import random_text
+from tests.screening.world import saved
+
+GENOME = random_text("genome", 6000) + "A" * 60
+OWN = [GENOME[at : at + 100] for at in range(0, 3000, 100)]
+FOREIGN = [random_text(seed, 100) for seed in range(20)]
+TAILED = [read[:50] + "A" * 50 for read in FOREIGN[:7]]
+SHORT = [GENOME[at : at + 20 + at % 5] for at in range(20)]
+
+
+def filter_of(text=GENOME, k=31, backend="cpu"):
+    made = Filter(Config(k), 1 << 18, backend, chunk_size=2048)
+    made.insert_sequence(text)
+    return made
+
+
+def fastq_file(path, texts):
+    return saved(path, [(f"r{number}", text) for number, text in enumerate(texts)])
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines(), delimiter="\t"))
+
+
+def test_every_summary_counts_both_kinds(backend, tmp_path):
+    ours = filter_of(backend=backend)
+    reads = fastq_file(tmp_path / "r.fq", [*OWN, *SHORT, "", "N" * 200, *TAILED, *FOREIGN])
+    screened = screen(ours, reads, summary=tmp_path / "s.json", html=tmp_path / "s.html")
+    stored = json.loads((tmp_path / "s.json").read_text())
+    for summary in (vars(screened), vars(ours.query_fastx(reads)), stored):
+        keys = ("matched_records", "unjudged_records", "repeat_only_records")
+        assert [summary[key] for key in keys] == [30, 22, 7]
+    page = (tmp_path / "s.html").read_text()
+    assert "7 unmatched reads" in page and "22 reads with no k-mer" in page
+
+    for run in (screen, Filter.query_fastx):
+        by_counts = run(ours, reads, call=Call(rule="counts"))
+        assert (by_counts.matched_records, by_counts.repeat_only_records) == (37, 0)
+
+
+def test_a_pair_that_matches_is_not_repeat_only_and_a_rerun_keeps_the_counts(tmp_path):
+    fastq_file(tmp_path / "1.fq", [*TAILED, SHORT[0]])
+    fastq_file(tmp_path / "2.fq", [*OWN[:3], *FOREIGN[:4], OWN[0]])
+    (tmp_path / "sheet.csv").write_text("sample,fastq_1,fastq_2\ns,1.fq,2.fq\n")
+    for status in ("screened", "skipped"):
+        sheet = screen_samples(filter_of(), tmp_path / "sheet.csv", tmp_path / "out", keep="none")
+        assert sheet.samples[0].status == status
+        assert (sheet.total.repeat_only_records, sheet.total.unjudged_records) == (4, 1)
+
+
+@pytest.mark.parametrize("run", [screen, Filter.query_fastx])
+def test_the_warning_names_a_k_that_serves(run, tmp_path, caplog):
+    reads = fastq_file(tmp_path / "r.fq", [*OWN, *SHORT])
+    run(filter_of(), reads)
+    k = int(re.search(r"20 of 50 records have no k-mer.* -k (\d+)", caplog.text)[1])
+    caplog.clear()
+    assert k == 20 and run(filter_of(k=k), reads).matched_records == 50 and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("texts", "words"),
+    [
+        ([*OWN * 4, SHORT[0]], None),
+        ([*OWN, "ACGTAC"], "too few for any useful k"),
+        ([*OWN, "ACGTN" * 40], "31 letters in a row"),
+    ],
+)
+def test_the_warning_comes_above_one_percent_and_gives_the_cause(texts, words, tmp_path, caplog):
+    screen(filter_of(), fastq_file(tmp_path / "r.fq", texts))
+    assert words in caplog.text if words else not caplog.text
+
+
+def test_of_several_filters_counts_pick_the_row_and_any_gives_the_evidence(backend, tmp_path):
+    bait = random_text("bait", 40)
+    filters = {"tail": filter_of(backend=backend), "bait": filter_of(bait, 21, backend)}
+    reads = fastq_file(tmp_path / "r.fq", [bait + "A" * 90, bait[:25], bait[:20]])
+    summary = screen(filters, reads, report=tmp_path / "r.tsv")
+    screen(filters, reads, report=tmp_path / "counts.tsv", call=Call(rule="counts"))
+    rows, by_counts = rows_of(tmp_path / "r.tsv"), rows_of(tmp_path / "counts.tsv")
+    assert [*rows[0]][-4:] == ["matched", "matched_tail", "matched_bait", "evidence"]
+    assert {**rows[0], "matched_tail": "1"} == by_counts[0] != rows[0]
+    assert int(rows[0]["hits"]) >= 60
+    assert int(rows[0]["evidence"]) == filters["bait"].query_records([bait + "A" * 90]).evidence[0]
+    assert (summary.unjudged_records, summary.repeat_only_records) == (1, 0)
