@@ -28,7 +28,6 @@ from sbf_dask.backends.cpu.scheme import (
     find_minimizers,
     hash_smers,
     list_runs,
-    load_planes,
     low_bits,
     mark,
     mer,
@@ -36,9 +35,9 @@ from sbf_dask.backends.cpu.scheme import (
     mix,
     new_tile,
     run_shape,
-    symbol_at,
     u64,
 )
+from sbf_dask.backends.cpu.text import load_planes, symbol_at
 from sbf_dask.compiling import compiled
 
 Text = tuple[np.ndarray, np.ndarray, int]  # letters or packed words, and the number of symbols

@@ -40,7 +40,7 @@ def bytes_with(_: Any, array: Any, index: Any, bits: Any) -> Any:
     """Bit i: the byte `array[index + i]` has one of `bits` set, for 64 bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = _load(context, builder, signature.args[0], *arguments[:2], 64)
+        values = _load(context, builder, signature.args[0], arguments[0], arguments[1], 64)
         chosen = builder.and_(values, _spread(builder, arguments[2], 64))
         return _mask(builder, builder.icmp_unsigned("!=", chosen, values.type(None)))
 
@@ -57,7 +57,9 @@ def _slider(own_shift: str, next_shift: str) -> Any:
             second = getattr(builder, next_shift)(second, vector([1] * 32))
             second = getattr(builder, next_shift)(second, vector(list(range(63, 0, -2))))
             first = getattr(builder, own_shift)(first, vector(list(range(0, 64, 2))))
-            address = _address(context, builder, signature.args[0], *arguments[:2], vector)
+            address = _address(
+                context, builder, signature.args[0], arguments[0], arguments[1], vector
+            )
             builder.store(builder.or_(first, second), address, align=1)
 
         return types.void(array, types.int64, types.uint64, types.uint64), generate
@@ -88,8 +90,10 @@ def digests_missed(_: Any, words: Any, at: Any, digests: Any, index: Any) -> Any
     """Bit i: the shard at `words[at]` lacks a bit of `digests[index + i]`, for `DIGEST_LANES`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shard = _load(context, builder, signature.args[0], *arguments[:2], 4)
-        places = _load(context, builder, signature.args[2], *arguments[2:], DIGEST_LANES)
+        shard = _load(context, builder, signature.args[0], arguments[0], arguments[1], 4)
+        places = _load(
+            context, builder, signature.args[2], arguments[2], arguments[3], DIGEST_LANES
+        )
 
         def each(value: Any) -> Any:
             return _spread(builder, value, DIGEST_LANES)
