@@ -8,10 +8,11 @@ import ctypes
 import math
 import os
 import resource
+import shutil
 import threading
 from pathlib import Path
 
-from sbf_dask.errors import ResourceError, shortages, size_text
+from sbf_dask.errors import ResourceError, shortages, size_text, writing
 
 _LEAST_ADDRESS_SPACE = 768 << 20  # for NumPy, Arrow, LLVM at work and the threads of two cores
 _ADDRESS_SPACE_PER_CORE = 64 << 20
@@ -74,6 +75,18 @@ def require_files(count: int, user: str) -> None:
         raise ResourceError(
             f"{user} needs {count} open files, and the limit is {limit}; raise it with ulimit -n"
         )
+
+
+def require_disk(path: str | os.PathLike[str], noun: str, size: int) -> None:
+    """For a file that will be written at `path`, perhaps only after long work."""
+    with writing(path):
+        free = shutil.disk_usage(os.path.dirname(os.path.realpath(path))).free
+    most = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    needs = f"{path}: the {noun} needs {size_text(size)} of disk"
+    if free < size:
+        raise ResourceError(f"{needs}, and {size_text(free)} is free")
+    if most != resource.RLIM_INFINITY and most < size:
+        raise ResourceError(f"{needs}, and ulimit -f allows {size_text(most)}")
 
 
 def require_threads(count: int) -> None:

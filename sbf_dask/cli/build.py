@@ -1,6 +1,7 @@
 """`sbf-dask build`."""
 
 import logging
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from sbf_dask.cli.session import JobOptions
 from sbf_dask.config import Config, shards_for
 from sbf_dask.errors import UsageError, size_text
 from sbf_dask.interrupts import last_step
+from sbf_dask.limits import require_disk
 from sbf_dask.reads.inputs import Access, fastx_inputs
 from sbf_dask.storage.atomic import check_outputs, reserved
 from sbf_dask.storage.filter_file import FilterFile
@@ -110,7 +112,12 @@ def build(
         engine.check_folder(output)
 
         def create(bits: int) -> FilterOperations:
-            return session.load(add_to, "sharded") if add_to else session.create(config, bits)
+            with ExitStack() as stack:
+                made = session.load(add_to, "sharded") if add_to else session.create(config, bits)
+                stack.enter_context(made)
+                require_disk(output, "filter", bits // 8)
+                stack.pop_all()
+            return made
 
         bars = partial(session.bars.add, inputs=inputs)
         built, summary = build_filter(

@@ -7,6 +7,7 @@ from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.interrupts import last_step
+from sbf_dask.limits import require_disk
 from sbf_dask.storage.atomic import check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -26,6 +27,7 @@ def merge(
         other = FilterFile.open(path)
         check_compatible(path, other.config, other.shards, base.config, base.shards)
     check_outputs([output], [first, *others], regular=True)
+    require_disk(output, "filter", base.bits // 8)
     with job.session() as session:
         session.engine().check_folder(output)
         with session.load(first, "sharded") as merged:

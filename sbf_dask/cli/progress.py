@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
+
+from sbf_dask.leftovers import removed_at_any_end
 
 
 class Bars:
     def __init__(self, quiet: bool) -> None:
         self._display: Any = None
+        self._ending = ExitStack()
         if not quiet and sys.stderr.isatty():
             from rich import console, progress
 
@@ -40,8 +44,10 @@ class Bars:
         return partial(self._display.advance, self._display.add_task(label, total=total))
 
     def __enter__(self) -> Self:
+        if self._display is not None:  # which hides the cursor
+            self._ending.enter_context(removed_at_any_end(self._display.console.show_cursor))
+            self._ending.callback(self._display.stop)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._display is not None:
-            self._display.stop()
+        self._ending.close()

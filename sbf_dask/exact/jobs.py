@@ -23,10 +23,11 @@ from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.reference import ReferenceLayout
 from sbf_dask.exact.searcher import Reads, Searcher
 from sbf_dask.reads.chunk import MAX_READ_LETTERS, Chunk, Records
-from sbf_dask.reads.sniffing import looks_like_protein
+from sbf_dask.reads.sniffing import looks_like_protein, quoted_id
 from sbf_dask.threads import parallel_map
 
 PIECE_READS = 1 << 15  # formatted by one thread
+LONG_READ = f"locate takes at most {MAX_READ_LETTERS:,} letters; cut the sequence into pieces"
 
 
 @dataclass(frozen=True)
@@ -175,8 +176,7 @@ def _records_of(backend: Backend, chunk: Chunk | Records) -> tuple[Records, Exte
         assert records.ids is not None
         extent, ids = Extent.of(chunk, records), binary_array(*map(backend.download, records.ids))
     if records.longest > MAX_READ_LETTERS:
-        raise InputError(
-            f"{source}: a sequence has {records.longest:,} letters, and locate takes at most "
-            f"{MAX_READ_LETTERS:,}; cut it into pieces"
-        )
+        number = int(np.argmax(backend.download(records.lengths) > MAX_READ_LETTERS))
+        named = f"record {quoted_id(ids[number].as_py())}" if isinstance(chunk, Chunk) else "one"
+        raise InputError(f"{source}: {named} is too long: {LONG_READ}")
     return records, extent, ids

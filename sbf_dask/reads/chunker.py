@@ -14,6 +14,7 @@ from sbf_dask.staging import MAX_CHUNK_BYTES
 
 _WHITE_SPACE = b" \t\n\v\f\r"
 _FIRST_LOOK_BYTES = 4096
+_SPAN_BYTES = 1 << 22  # the most that is looked at in one step
 _PROOF_RECORDS = 3  # this many four-line records in a row show where FASTQ records start
 _PLAIN_SEQUENCE = re.compile(rb"[A-Za-z.*-]*")
 
@@ -29,6 +30,7 @@ class Cutting:
     streams: int = 1  # inputs being decompressed at once on this host
     gaps: bytes = b""  # letters that FASTA parsers skip
     record_bytes: int = MAX_CHUNK_BYTES  # the most that memory allows for a record kept whole
+    long_read: str | None = None  # the problem, if FASTA is held to FASTQ's limit on letters
     backend: ReadBackend = field(default_factory=HostReading, compare=False)  # of whoever cuts
 
 
@@ -85,7 +87,7 @@ class _Cutter:
                 return start + seen.index(needle)
             if len(seen) < span + len(needle):
                 return start + len(seen)
-            start, span = start + span, min(2 * span, 1 << 22)
+            start, span = start + span, min(2 * span, _SPAN_BYTES)
         return None
 
     def cut(self, start: int, target: int) -> int:
@@ -118,13 +120,27 @@ class _FastaCutter(_Cutter):
             return found + 1
         if (record := self._last_title(start, target)) > start:
             return record
-        if self.find(b"\n", start, start + MAX_TITLE_BYTES + 2) is None:
+        if (title_end := self.find(b"\n", start, start + MAX_TITLE_BYTES + 2)) is None:
             raise ChunkError(self.name, 0, 0, LONG_TITLE)
+        if self.cutting.long_read and self._is_long_read(title_end):
+            raise ChunkError(self.name, 0, 0, self.cutting.long_read)
         found = self.find(b"\n>", target - 1, start + self.cutting.record_bytes)
         if found is None:
             title = self.peek(start + 1, start + _FIRST_LOOK_BYTES)
             raise refuse_record(self.name, self.cutting.record_bytes, title)
         return found + 1
+
+    def _is_long_read(self, start: int) -> bool:
+        reach = min(MAX_READ_LETTERS, self.cutting.record_bytes)
+        if self.find(b"\n>", start, start + reach) is not None:
+            return False
+        letters = 0
+        for at in range(start, start + self.cutting.record_bytes, _SPAN_BYTES):
+            seen, title, _ = self.peek(at, at + _SPAN_BYTES).partition(b">")
+            letters += len(seen.translate(None, _WHITE_SPACE))
+            if title or not seen or letters > MAX_READ_LETTERS:
+                break
+        return letters > MAX_READ_LETTERS
 
     def _last_title(self, start: int, stop: int) -> int:
         span = _FIRST_LOOK_BYTES
@@ -132,7 +148,7 @@ class _FastaCutter(_Cutter):
             first = max(start, stop - span)
             if (found := self.peek(first, stop + 1).rfind(b"\n>")) >= 0:
                 return first + found + 1
-            stop, span = first, min(2 * span, 1 << 22)
+            stop, span = first, min(2 * span, _SPAN_BYTES)
         return start
 
     def context(self, start: int, stop: int, earlier: bytes | None) -> bytes:

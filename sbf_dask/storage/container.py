@@ -5,7 +5,6 @@ Any process can read or write a part of the payload. docs/formats.md gives the l
 
 import json
 import os
-import shutil
 import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from sbf_dask.errors import InputError, ResourceError, size_text, writing
+from sbf_dask.errors import InputError, writing
+from sbf_dask.limits import require_disk
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.storage.atomic import Target, check_path, is_stream
 from sbf_dask.storage.parts import BLOCK_BYTES, BlockSums, Part, Payload
@@ -69,12 +69,7 @@ class Draft:
         text = _encode(header)
         offset = -(-(_PREAMBLE.size + len(text) + _CHECKSUM.size) // PAGE_BYTES) * PAGE_BYTES
         head = _PREAMBLE.pack(kind.magic, kind.version, offset, payload_size) + text
-        free = shutil.disk_usage(path).free
-        if free < offset + payload_size:
-            raise ResourceError(
-                f"{name}: the {kind.noun} needs {size_text(offset + payload_size)} of disk, "
-                f"and {size_text(free)} is free"
-            )
+        require_disk(name, kind.noun, offset + payload_size)
         with writing(name), open(path, "r+b") as file:
             file.write(_sealed(head.ljust(offset - _CHECKSUM.size)))
             file.truncate(offset + payload_size)
