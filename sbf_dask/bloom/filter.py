@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sbf_dask.backends import KERNEL_FOLDER, foreign_pool_note, select_backend
+from sbf_dask.backends import KERNEL_FOLDER, select_backend
 from sbf_dask.backends.base import Array
 from sbf_dask.bloom.arrays import is_on_device
 from sbf_dask.bloom.batches import RecordCounts, RecordsInput, SequenceInput, insert_batch
@@ -18,10 +18,10 @@ from sbf_dask.bloom.history import History
 from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations, Step, Value
 from sbf_dask.bloom.sizing import DEFAULT_BITS_PER_KMER
-from sbf_dask.config import SHARD_BYTES, Config, whole_number
+from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.engine.base import Engine, Progress
-from sbf_dask.engine.local import LocalEngine
-from sbf_dask.errors import ResourceError, UsageError, size_text
+from sbf_dask.engine.local import LocalEngine, staging_beside
+from sbf_dask.errors import UsageError
 from sbf_dask.reads.inputs import Sources
 from sbf_dask.staging import SLOTS, Staging
 from sbf_dask.storage.atomic import Target
@@ -63,20 +63,8 @@ class Filter(FilterOperations):
     ) -> None:
         super().__init__(config, bits, Staging(chunk_size, staging_memory))
         chosen = select_backend(backend, staging_memory, threads_per_block)
-        needed, free = self._shards * SHARD_BYTES, chosen.free_bytes()
-        if worker_memory is not None:
-            free = min(free, whole_number("worker_memory", worker_memory, 1, why=" bytes"))
-        for staging in self._staging.choices(chosen.name):
-            if needed + (reserve := staging.reserve_bytes(chosen.name)) <= free:
-                break
-        else:
-            raise ResourceError(
-                f"the filter needs {size_text(needed)} and {size_text(reserve)} for staging, and "
-                f"{chosen.memory_name()} has {size_text(free)} free"
-                f"{foreign_pool_note(chosen.name)}; use a smaller filter or chunk size, or what is "
-                "free on the workers of a cluster (in Python, a DistributedFilter)"
-            )
-        self._staging = staging if worker_memory is None else staging.under_cap(free - needed)
+        needed = self._shards * SHARD_BYTES
+        self._staging = staging_beside(chosen, self._staging, needed, worker_memory, "filter")
         self._backend_name = chosen.name
         self._open_table: Table | None = Table(chosen, config, self._shards, range(self._shards))
 

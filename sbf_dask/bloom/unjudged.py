@@ -18,7 +18,9 @@ def length_histogram(lengths: np.ndarray, kmers: np.ndarray) -> np.ndarray:
     return np.bincount(np.minimum(unjudged, LENGTH_BINS - 1), minlength=LENGTH_BINS)
 
 
-def warn_if_many(name: str, histogram: Sequence[int], records: int, config: Config) -> None:
+def warn_if_many(
+    name: str, histogram: Sequence[int], records: int, config: Config, noun: str = "filter"
+) -> None:
     """Above 1% of `records`. The k that it names would serve nine in ten of those it can."""
     unjudged, alphabet = sum(histogram), config.alphabet
     if 100 * unjudged <= records:
@@ -28,7 +30,7 @@ def warn_if_many(name: str, histogram: Sequence[int], records: int, config: Conf
     servable = np.cumsum([0, *histogram[shortest : min(config.k * width, LENGTH_BINS - 1)]])[1:]
     if len(servable) and 2 * servable[-1] >= unjudged:
         k = (shortest + int(np.argmax(10 * servable > servable[-1]))) // width
-        advice = f"most are too short, and a filter built with -k {k} would judge them"
+        advice = f"most are too short, and a {noun} built with -k {k} would judge them"
     elif 2 * sum(histogram[:shortest]) >= unjudged and config.k * width >= shortest:
         advice = f"most have under {shortest} letters, which is too few for any useful k"
     else:

@@ -6,11 +6,13 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from sbf_dask.backends import foreign_pool_note
 from sbf_dask.backends.interface import Backend
+from sbf_dask.config import whole_number
 from sbf_dask.engine.base import Engine
 from sbf_dask.engine.cursor import Executor
 from sbf_dask.engine.run import Context, Job, Run, streams_among
-from sbf_dask.errors import WorkerLostError
+from sbf_dask.errors import ResourceError, WorkerLostError, size_text
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Input
 from sbf_dask.staging import SLOTS, Staging
@@ -19,6 +21,24 @@ from sbf_dask.table import Table
 from sbf_dask.threads import core_count, core_limit
 
 _INTERRUPT_SECONDS = 0.2
+
+
+def staging_beside(
+    backend: Backend, wanted: Staging, needed: int, cap: int | None, noun: str
+) -> Staging:
+    """The largest chunks that fit beside a table of `needed` bytes, or a refusal."""
+    free = backend.free_bytes()
+    if cap is not None:
+        free = min(free, whole_number("worker_memory", cap, 1, why=" bytes"))
+    for staging in wanted.choices(backend.name):
+        if needed + (reserve := staging.reserve_bytes(backend.name)) <= free:
+            return staging if cap is None else staging.under_cap(free - needed)
+    raise ResourceError(
+        f"the {noun} needs {size_text(needed)} and {size_text(reserve)} for staging, and "
+        f"{backend.memory_name()} has {size_text(free)} free{foreign_pool_note(backend.name)}; "
+        f"use a smaller {noun} or chunk size, or what is free on the workers of a cluster (in "
+        f"Python, a Distributed{noun.title()})"
+    )
 
 
 class _Threads:

@@ -15,8 +15,8 @@ from sbf_dask.bloom.jobs import host_ids, tally_records, wrong_alphabet
 from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.engine.run import Context, Extent
 from sbf_dask.reads.chunk import Chunk, Part, Records
-from sbf_dask.screening.pairs import check_bam_flags, check_mates, seems_interleaved
-from sbf_dask.screening.selection import Encoded, Outlet, Selection
+from sbf_dask.screening.opening import open_chunks
+from sbf_dask.screening.selection import Encoded, Outlet
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
 
 
@@ -61,26 +61,11 @@ class ScreenJob:
 
     def __call__(self, context: Context, given: Chunk | tuple[Chunk, ...]) -> Screened:
         backend, tables = context.backend, context.tables
-        chunks = given if isinstance(given, tuple) else (given,)
-        lone_bam = chunks[0].bam if len(chunks) == 1 else None
-        interleaved = self.interleaved or bool(lone_bam and lone_bam.header.has_pairs)
-        paired = interleaved or len(chunks) == 2
-        checks, glances = paired and self.check_names, chunks[0].is_first and not paired
-        with_ids = checks or glances or bool(self.report)
-
-        texts = [backend.load(chunk.text) for chunk in chunks]
-        loaded = [replace(c, text=backend.hold(t)) for c, t in zip(chunks, texts, strict=True)]
         widths = [table.config.alphabet.symbol_width for table in tables]
-        parsed = {
-            width: [backend.parse(chunk, width, with_ids) for chunk in loaded]
-            for width in set(widths)
-        }
-        sides = parsed[widths[0]]
-        selection = Selection(backend, chunks, texts, sides, interleaved)
-        if lone_bam and (lone_bam.header.has_pairs or not interleaved):
-            check_bam_flags(backend, chunks[0], selection.stored[0])
-        if checks:
-            check_mates(backend, chunks, sides)
+        selection, parsed, paired, interleaved_file = open_chunks(
+            backend, given, widths, self.interleaved, self.check_names, bool(self.report)
+        )
+        chunks, sides = selection.chunks, selection.sides
 
         tallies = [
             [tally_records(table, records) for records in parsed[width]]
@@ -101,7 +86,7 @@ class ScreenJob:
             selection.encode(self.outlets, summed.matched, self.renames),
             self.report and _reported(backend, self.report, chunks, sides, summed),
             chunks[0].file if is_protein else None,
-            chunks[0].file if glances and seems_interleaved(backend, sides[0]) else None,
+            interleaved_file,
         )
 
     def _summary(self, totals: Totals, paired: bool) -> ScreenSummary:

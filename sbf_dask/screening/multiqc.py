@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 
 from sbf_dask.reads.folders import some_of
 from sbf_dask.screening.summary import SheetSummary, json_text
@@ -20,17 +21,21 @@ _CLEANED = re.compile(
 logger = logging.getLogger(__name__)
 
 
-def multiqc_text(sheet: SheetSummary) -> str:
-    """One stacked bar for each finished sample.
-
-    The id is the same in every file, so MultiQC draws the samples of separate runs in one plot.
-    """
-    if cleaned := [name for name in sheet.finished() if _CLEANED.search(name)]:
+def warn_of_cleaned_names(samples: Iterable[str]) -> None:
+    if cleaned := [name for name in samples if _CLEANED.search(name)]:
         logger.warning(
             "MultiQC may shorten the sample names %s, and shows only one of the samples that then "
             "share a name; run `multiqc --fullnames` to keep them",
             some_of(cleaned),
         )
+
+
+def multiqc_text(sheet: SheetSummary) -> str:
+    """One stacked bar for each finished sample.
+
+    The id is the same in every file, so MultiQC draws the samples of separate runs in one plot.
+    """
+    warn_of_cleaned_names(sheet.finished())
     return json_text(
         {
             "id": "sbf_dask_screen",

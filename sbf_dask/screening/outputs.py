@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import repeat
-from typing import Any
+from typing import Any, Protocol
 
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.errors import InputError, writing
@@ -37,14 +37,20 @@ def outlet_to(matched: bool, targets: Sequence[Target]) -> Outlet:
     return Outlet(matched, compressions, tuple(for_bam))
 
 
-class _ReadFile:
+class Sink(Protocol):
+    def write(self, data: Any, /) -> int: ...
+
+    def flush(self) -> None: ...
+
+
+class ReadFile:
     def __init__(
-        self, outputs: AtomicOutputs, target: Target, headers: Sequence[BamHeader], name: str | None
+        self, file: Sink, target: Target, headers: Sequence[BamHeader], name: str | None
     ) -> None:
         self._target = target
         self._headers = headers
         self._name = name
-        self._file = outputs.open(target)
+        self._file = file
         self._compression = compression_of(target)
         self._is_bam = self._is_unterminated = False
         self.size = 0
@@ -103,7 +109,9 @@ class SampleWriter:
         new_name: str | None = None,
     ) -> None:
         self.summary = empty
-        self._files = [_ReadFile(outputs, target, headers, new_name) for target in targets]
+        self._files = [
+            ReadFile(outputs.open(target), target, headers, new_name) for target in targets
+        ]
         self._written = 0
         self._has_warned = False
 
@@ -125,9 +133,9 @@ class SampleWriter:
         if sum(bool(encoded.pieces) for encoded in screened.encoded) > 1:
             # One core cannot write as fast as a GPU deflates.
             with ThreadPoolExecutor(len(self._files)) as threads:
-                list(threads.map(_ReadFile.add, *arguments))
+                list(threads.map(ReadFile.add, *arguments))
         else:
-            list(map(_ReadFile.add, *arguments))
+            list(map(ReadFile.add, *arguments))
         numbers = (each.unnamed.numbers for each in screened.encoded if each.unnamed)
         self._written += max((int(each[-1]) for each in numbers if len(each)), default=0)
 

@@ -13,7 +13,7 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.screening.summary import ScreenSummary, SheetSummary, percent_text
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
-_FILTER_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,27 @@ class _Histogram:
 
 
 def page_text(sheet: SheetSummary, call: Call) -> str:
+    colours = list(islice(cycle(COLOURS), len(sheet.total.filters)))
+    several = ["var(--several)"] if len(colours) > 1 else []
+    return rendered(
+        "screening/page.html",
+        sheet=sheet,
+        total=sheet.total,
+        rule=_rule_text(call),
+        colours=[*colours, *several, "var(--unmatched)"],
+    )
+
+
+def rendered(template: str, **values: object) -> str:
     environment = Environment(
-        loader=PackageLoader("sbf_dask.screening", ""),
+        loader=PackageLoader("sbf_dask", ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(number="{:,}".format, percent_of=percent_text, histogram=_histogram)
-    colours = list(islice(cycle(_FILTER_COLOURS), len(sheet.total.filters)))
-    several = ["var(--several)"] if len(colours) > 1 else []
-    return environment.get_template("page.html").render(
-        sheet=sheet,
-        total=sheet.total,
-        rule=_rule_text(call),
-        colours=[*colours, *several, "var(--unmatched)"],
-        version=__version__,
-    )
+    return environment.get_template(template).render(version=__version__, **values)
 
 
 def _rule_text(call: Call) -> str:

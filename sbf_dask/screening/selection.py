@@ -100,7 +100,7 @@ class Selection:
             is_split = len(compressions) >= step
             rows = xp.flatnonzero(chosen[::step] if is_split else chosen)
             for mate, compression in enumerate(compressions[:step]):
-                spans = self._spans(compression == BAM, mate if is_split else None).take(rows)
+                spans = self.spans(compression == BAM, mate if is_split else None).take(rows)
                 if renames:
                     # With both outlets every read is written, and with one only these are.
                     places = backend.download(rows) if len(outlets) > 1 else np.arange(len(rows))
@@ -112,7 +112,7 @@ class Selection:
                 encoded.append(done._replace(headers=headers * (compression == BAM)))
         return encoded
 
-    def _spans(self, as_bam: bool, mate: int | None) -> Spans:
+    def spans(self, as_bam: bool, mate: int | None) -> Spans:
         """Of one mate of each pair, or of all records in their order."""
         parsed = zip(self.texts, self.sides, strict=True)
         files = (
