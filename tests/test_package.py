@@ -7,13 +7,14 @@ import sbf_dask
 
 PACKAGE = Path(sbf_dask.__file__).parent
 LAYERS = ["reads", "backends", "storage", "table", "engine", "bloom", "screening exact"]
-LAYERS += ["cluster", "cli", "__init__ __main__"]
+LAYERS += ["profiling", "cluster", "cli", "__init__ __main__"]
 LEVELS = {name: level for level, names in enumerate(LAYERS, 1) for name in names.split()}
 
 RELEASED = """
     Alphabet Call Config DeviceView DistributedFilter DistributedIndex ExactIndex Filter InputError
     InsertSummary LocateSummary Packed ParseError QuerySummary RecordCounts RecordHits ResourceError
     SbfError ScreenSummary SearchOptions SheetSummary SuffixSorter UsageError WorkerLostError
+    Collection DistributedCollection Profile ProfileRow SheetProfile
     pack screen screen_samples
 """
 

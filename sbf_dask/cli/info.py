@@ -1,26 +1,42 @@
 """`sbf-dask info`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
 from sbf_dask.cli.results import percent, printing
 from sbf_dask.config import SHARD_BYTES
 from sbf_dask.errors import size_text
+from sbf_dask.storage.collection_file import CollectionFile, is_collection
 from sbf_dask.storage.filter_file import FilterFile
 from sbf_dask.storage.provenance import Provenance, SourceFile
 
+Description = tuple[dict[str, object], Sequence[tuple[str, object]]]  # as JSON, and as lines
+
+_REFERENCES_SHOWN = 50
+
 
 @click.command()
-@click.argument("filter_path", metavar="FILTER")
+@click.argument("filter_path", metavar="FILE")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--verify", is_flag=True, help="Read the whole file and check its checksums.")
 def info(filter_path: str, as_json: bool, verify: bool) -> None:
-    """Show a filter's parameters, load, false-positive estimate and sources."""
-    stored = FilterFile.open(filter_path)
+    """Show a filter's parameters, load and sources, or a collection's references."""
+    is_filter = not is_collection(filter_path)
+    stored = FilterFile.open(filter_path) if is_filter else CollectionFile.open(filter_path)
     if verify:
         stored.container.verify()
+    if isinstance(stored, FilterFile):
+        facts, lines = _of_filter(stored, verify)
+    else:
+        facts, lines = _of_collection(stored, verify)
+    text = "\n".join(f"{label:<17}{_visible(str(value))}" for label, value in lines)
+    with printing():
+        click.echo(json.dumps(facts, indent=2) if as_json else text)
+
+
+def _of_filter(stored: FilterFile, verify: bool) -> Description:
     occupancy, size = stored.occupancy, stored.shards * SHARD_BYTES
     facts = {
         "format_version": stored.container.version,
@@ -43,9 +59,37 @@ def info(filter_path: str, as_json: bool, verify: bool) -> None:
         ("Checksums", "all correct" if verify else "header correct; --verify checks the shards"),
         *_provenance_lines(stored.provenance),
     ]
-    text = "\n".join(f"{label:<17}{_visible(str(value))}" for label, value in lines)
-    with printing():
-        click.echo(json.dumps(facts, indent=2) if as_json else text)
+    return facts, lines
+
+
+def _of_collection(stored: CollectionFile, verify: bool) -> Description:
+    config, size, provenance = stored.config, stored.container.payload_size, stored.provenance
+    references = [*zip(stored.references.names, stored.references.lengths.tolist(), strict=True)]
+    bases = sum(length for _, length in references)
+    facts = {
+        "kind": "collection",
+        "format_version": stored.container.version,
+        **{name: config.to_dict()[name] for name in ("k", "m", "alphabet", "canonical")},
+        "bits": 8 * size,
+        "bases": bases,
+        "references": [{"name": name, "length": length} for name, length in references],
+        "verified": verify,
+        **provenance.to_dict(),
+    }
+    listed = [f"{name} ({length:,} bases)" for name, length in references[:_REFERENCES_SHOWN]]
+    listed += ["and more, which --json lists"] * (len(references) > len(listed))
+    lines = [
+        ("Collection", f"{len(references):,} reference{'s' * (len(listed) > 1)}, {bases:,} bases"),
+        ("Format version", stored.container.version),
+        ("Parameters", f"k={config.k}, m={config.m}, dna, both strands"),
+        ("Size", f"{size_text(size)}, or {8 * size / bases:.1f} bits for each base"),
+        ("Checksums", "all correct" if verify else "header correct; --verify checks the entries"),
+        *_labelled("Note", (provenance.note or "").splitlines()),
+        *(("Built by", f"sbf-dask {build.version}") for build in provenance.builds),
+        ("Source files", f"{len(provenance.sources):,}, which --json lists with their checksums"),
+        *_labelled("References", listed),
+    ]
+    return facts, lines
 
 
 def _exact_size(size: int) -> str:

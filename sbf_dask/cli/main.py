@@ -11,7 +11,10 @@ from sbf_dask.cli.ending import failures_reported
 from sbf_dask.cli.streams import discard_standard_output
 from sbf_dask.interrupts import interruptible
 
-_COMMANDS = ("build", "query", "screen", "info", "merge", "index", "locate", "submit")
+_COMMANDS = (
+    *("build", "query", "screen", "info", "merge"),
+    *("index", "locate", "collect", "profile", "submit"),
+)
 
 
 class _Commands(click.Group):

@@ -1,0 +1,121 @@
+"""A collection's kernels, and the values that they take and give on either back end.
+
+kernels/collection/entries.cuh explains seeds and entries, and docs/formats.md lays out their bits.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from sbf_dask.backends.base import Array, Symbols
+from sbf_dask.config import Config
+
+KEY_BITS, PLACE_BITS, SHAPE_BITS, FLANK_BITS = 42, 22, 48, 20
+ANY_FLANKS = 127
+CELL = 1024
+WORTH_STEPS = 16
+SEED_STRIDE, SEED_MARGIN = 992, 16
+REACH = 200
+
+PROVEN = 1 << 31  # in a merit: the match has enough evidence, and is not repeats alone
+MERIT, EVIDENCE, TIES = range(3)  # the rows of `Calls.calls`
+
+# A fragment's class is its best references. Its key is their hash, above these flags.
+UNPROVEN_CLASS = 1
+FAINT_CLASS = 2  # one wrong base could have given all its hits
+UNIQUE_CLASS = 4  # it matches one reference only
+CONTESTED_CLASS = 8  # one wrong base could have put another reference behind
+CLASS_FLAG_BITS = 4
+
+SPANS, HITS, SOLE = range(3)  # the rows of `Marks.counters`
+
+
+class Seeds(NamedTuple):
+    """In the order of the text."""
+
+    keys: Array  # uint64
+    shapes: Array  # uint64
+    positions: Array  # uint32: of the m-mer's first base
+
+
+class Directory(NamedTuple):
+    """Entries whose key >> `shift` is `first_bucket` + i begin at `begins[i]`."""
+
+    begins: Array
+    first_bucket: int
+    shift: int
+
+
+class Found(NamedTuple):
+    """Seed i shares its minimizer with the `sizes[i]` rows of `entries` from `begins[i]`."""
+
+    begins: Array  # int64
+    sizes: Array  # uint32
+    entries: Array
+
+
+class Fragments(NamedTuple):
+    """Reads, or pairs of them, with all that is needed to score them."""
+
+    reads: Array  # int64 rows of first seed, stop seed, start and length; mates alternate
+    mates: int
+    shapes: Array
+    positions: Array
+    found: Found
+    size_bits: int  # log2 of the collection's bases
+    least_evidence: int
+
+
+class Marks(NamedTuple):
+    """What reads leave on references and their points. All are uint32 but the grid."""
+
+    grid: Array  # int32 rows of first point and stride, with one more for the end
+    tallies: Array  # to be summed over axis 0; by reference, its fragments and its close losses
+    covered: Array  # a bit per point, set by reads that match
+    touched: Array  # a bit per point, set by hits of best reads in the cell around it
+    counters: Array  # by point: best reads that span its k-mer, that hit it, and that have no tie
+
+
+class Calls(NamedTuple):
+    calls: Array  # uint32, a column per fragment
+    counts: Array  # uint32 rows of k-mers and of the best reference's hits, a column per read
+    classes: Array  # a uint64 key per fragment; 0 if it matches nothing
+
+
+class CollectionKernels(Protocol):
+    """The operations for one `Config`. On a GPU they are queued on the current stream."""
+
+    def seeds(self, symbols: Symbols, is_reference: bool) -> Seeds: ...
+
+    def look_up(self, keys: Array, entries: Array, directory: Directory) -> Found:
+        """For a key with no entries, `begins` has the place where they would be."""
+
+    def assign(self, fragments: Fragments, marks: Marks) -> Calls: ...
+
+    def list_members(
+        self, fragments: Fragments, chosen: Array, merits: Array, firsts: Array, total: int
+    ) -> Array:
+        """The best references of the `chosen` fragments, as uint16, in order from `firsts` on."""
+
+
+def worths_by_dust(config: Config) -> np.ndarray:
+    """What a base of a k-mer tells, by the k-mer's pairs of equal 3-base words."""
+    most = math.comb(config.k - 2, 2)
+    worths = np.zeros(most + 1, np.uint8)
+    for pairs in range(2 * (config.k - 3)):
+        worths[pairs] = round(WORTH_STEPS * min(2, math.log2(most / max(pairs, 1)) / 3))
+    return worths
+
+
+@cache
+def collection_kernels(backend: str, config: Config) -> CollectionKernels:
+    """Imported only now, since a job on a filter has no use for them."""
+    if backend == "gpu":
+        from sbf_dask.backends.gpu.collection import GpuCollectionKernels
+
+        return GpuCollectionKernels(config)
+    from sbf_dask.backends.cpu.collection import CpuCollectionKernels
+
+    return CpuCollectionKernels(config)

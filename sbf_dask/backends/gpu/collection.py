@@ -1,0 +1,85 @@
+"""`CollectionKernels` on the GPU: one launcher per CUDA kernel."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from sbf_dask.backends.base import Array, Symbols
+from sbf_dask.backends.collection import (
+    SEED_STRIDE,
+    Calls,
+    Directory,
+    Found,
+    Fragments,
+    Marks,
+    Seeds,
+    worths_by_dust,
+)
+from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.gpu.transfers import download
+from sbf_dask.config import Config
+
+_WARPS = 4
+
+
+def _per_warp(program: Program, kernel: str, warps: int, *arguments: Any) -> None:
+    program.launch(kernel, -(-warps // _WARPS), 32 * _WARPS, *arguments)
+
+
+def _spelled_out(fragments: Fragments, count: int) -> tuple[Any, ...]:
+    reads, mates, shapes, positions, (begins, sizes, entries), *rule = fragments
+    cursors = cupy.empty(len(sizes), np.uint32)
+    return reads, count, mates, shapes, positions, begins, sizes, cursors, entries, *rule
+
+
+class GpuCollectionKernels:
+    def __init__(self, config: Config) -> None:
+        self._seeds = Program("collection/seeds.cu", **config.kernel_defines())
+        self._assign = Program("collection/assign.cu", **config.kernel_defines())
+        self._worths = worths_by_dust(config)
+
+    def seeds(self, symbols: Symbols, is_reference: bool) -> Seeds:
+        warps = -(-symbols.count // SEED_STRIDE)
+        plane, counts = cupy.empty(32 * warps, np.uint32), cupy.zeros(1 + warps, np.uint32)
+        _per_warp(self._seeds, "mark_seeds", warps, *symbols, is_reference, plane, counts[1:])
+        firsts = cupy.cumsum(counts, dtype=np.uint32)
+        total = int(download(firsts[-1:])[0])
+        seeds = Seeds(*(cupy.empty(total, kind) for kind in (np.uint64, np.uint64, np.uint32)))
+        if total:
+            worths = None if is_reference else cupy.asarray(self._worths)
+            _per_warp(self._seeds, "list_seeds", warps, *symbols, worths, plane, firsts, *seeds)
+        return seeds
+
+    def look_up(self, keys: Array, entries: Array, directory: Directory) -> Found:
+        begins, sizes = cupy.empty(len(keys), np.int64), cupy.empty(len(keys), np.uint32)
+        self._seeds.launch_each(
+            *("look_up", len(keys), keys, len(keys), entries, directory.begins),
+            *(len(directory.begins) - 1, directory.first_bucket, directory.shift, begins, sizes),
+        )
+        return Found(begins, sizes, entries)
+
+    def assign(self, fragments: Fragments, marks: Marks) -> Calls:
+        count = len(fragments.reads) // fragments.mates
+        calls = Calls(
+            cupy.empty((3, count), np.uint32),
+            cupy.empty((2, len(fragments.reads)), np.uint32),
+            cupy.empty(count, np.uint64),
+        )
+        _per_warp(
+            self._assign,
+            "assign",
+            count,
+            *(*_spelled_out(fragments, count), *calls),
+            *(marks.tallies, marks.tallies.shape[1], len(marks.tallies), marks.grid),
+            *(marks.covered, marks.touched, marks.counters, marks.counters.shape[1]),
+        )
+        return calls
+
+    def list_members(
+        self, fragments: Fragments, chosen: Array, merits: Array, firsts: Array, total: int
+    ) -> Array:
+        members = cupy.empty(total, np.uint16)
+        arguments = (*_spelled_out(fragments, len(chosen)), chosen, merits, firsts, members)
+        _per_warp(self._assign, "list_members", len(chosen), *arguments)
+        return members

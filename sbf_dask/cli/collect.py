@@ -1,0 +1,60 @@
+"""`sbf-dask collect`."""
+
+import logging
+
+import click
+
+from sbf_dask.cli.help import SectionedCommand
+from sbf_dask.cli.options import job_options
+from sbf_dask.cli.session import JobOptions
+from sbf_dask.engine.base import Progress
+from sbf_dask.errors import size_text
+from sbf_dask.profiling.collecting import CollectRequest
+
+logger = logging.getLogger(__name__)
+
+
+@click.command(cls=SectionedCommand)
+@click.argument("references", metavar="REF...", nargs=-1)
+@click.option("-o", "--output", metavar="FILE", required=True, help="The collection to write.")
+@click.option("--by-record", is_flag=True, help="Make each record a reference, named by its id.")
+@click.option(
+    "--labels",
+    metavar="SHEET",
+    help="A CSV or TSV of file,label or record,label. Those with one label are one reference. "
+    "With no REF, its files are the references.",
+)
+@click.option("-k", type=int, help="K-mer length, from 15 to 31. Default: 31.")
+@click.option("--note", metavar="TEXT", help="Store this with the collection.")
+@job_options
+def collect(
+    references: tuple[str, ...],
+    output: str,
+    by_record: bool,
+    labels: str | None,
+    k: int | None,
+    note: str | None,
+    job: JobOptions,
+) -> None:
+    """Put many references into one collection, for profile.
+
+    Each file is a reference, and so is each file in a folder. There may be up to 65,535.
+    """
+    request = CollectRequest.of(references or None, output, by_record, labels, k, note)
+    with job.session() as session:
+
+        def stages(label: str, size: int | None) -> Progress | None:
+            bars = session.bars
+            return bars.add_bytes(label, size) if size else bars.add(label, request.naming.inputs)
+
+        engine = session.engine()
+        engine.check_folder(output)
+        stored = request.run(engine, job.worker_memory, stages)
+    count = len(stored.references.names)
+    logger.info(
+        "%s: %s of %s bases in %s",
+        output,
+        f"{count:,} reference" + "s" * (count > 1),
+        f"{stored.references.lengths.sum():,}",
+        size_text(stored.container.payload_size),
+    )

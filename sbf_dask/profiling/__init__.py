@@ -1,0 +1,1 @@
+"""Collections of many references, and the profiles of samples against them."""

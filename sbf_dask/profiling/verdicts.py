@@ -1,0 +1,109 @@
+"""From a sample's tally to its rows: whether each reference is there, or only something like it."""
+
+import math
+
+import numpy as np
+
+from sbf_dask.backends.collection import UNPROVEN_CLASS
+from sbf_dask.bloom.unjudged import warn_if_many
+from sbf_dask.profiling.assigning import BASES, FRAGMENTS, HITS, KMERS
+from sbf_dask.profiling.mixture import REPEATS, UNIQUE, Shares, apportion
+from sbf_dask.profiling.points import Agreement, Coverage, agreement_of, coverage_of
+from sbf_dask.profiling.results import Profile, ProfileRow
+from sbf_dask.profiling.tally import Tally
+from sbf_dask.storage.collection_file import CollectionFile
+
+_LEAST_CELLS = 8
+_LEAST_SPREAD = 0.3  # of the cells that as many reads from the whole reference would touch
+_LEAST_CONFIRMED = 30  # points that two reads hit, to estimate identity from
+_SHORT_READ, _MOST_SHORT_READ_ERRORS = 310, 0.03
+_NOISY_ERRORS = 0.02
+
+
+def profile_of(
+    sample: str, paired: bool, tally: Tally, stored: CollectionFile, min_identity: float
+) -> Profile:
+    references, k, mates = stored.references, stored.config.k, 1 + paired
+    classes, lengths, matching = (
+        tally.classes(),
+        np.maximum(references.lengths, 1),
+        tally.tallies[:, 0],
+    )
+    shares, coverage = (
+        apportion(classes, tally.tallies, np.maximum(references.entries, 1), k),
+        coverage_of(references, tally),
+    )
+    depths = shares.bases / lengths
+    agreement = agreement_of(references, tally, usual_pile=2 + depths / _LEAST_SPREAD)
+    identities, is_relative = _identities(agreement, shares, k, mates, min_identity)
+    is_trace, is_narrow = _spread(coverage, shares, tally.totals[BASES])
+    findings = {
+        "repeats": shares.best[REPEATS] >= matching,
+        "shared": ~shares.is_chosen,
+        "trace": is_trace,
+        "relative": is_relative,
+        "partial": is_narrow | _is_piled(agreement, shares),
+    }
+    finding = np.select([*findings.values()], [*findings], "present")
+
+    fragments, bases, kmers, hits, *unjudged = tally.totals.tolist()
+    counts = mates * np.stack([matching, *shares.best[[UNIQUE, FRAGMENTS]]]).astype(np.int64)
+    measures = coverage.covered / coverage.points, depths, shares.bases / max(bases, 1), identities
+    rows = []
+    for at in np.flatnonzero(matching).tolist():
+        records, unique, best = map(int, counts[:, at])
+        # Machines differ in the last bits of a power or a logarithm.
+        breadth, depth, abundance, identity = (float(f"{each[at]:.6g}") for each in measures)
+        name, length, found = references.names[at], int(references.lengths[at]), str(finding[at])
+        numbers = records, unique, breadth, depth, abundance, best, length
+        known = None if math.isnan(identity) else identity
+        rows.append(ProfileRow(name, found == "present", *numbers, known, found))
+    rows.sort(key=lambda row: (-row.abundance, -row.records, row.reference))
+    matched = mates * classes.sums[FRAGMENTS]
+    repeated = int(matched[classes.keys & UNPROVEN_CLASS > 0].sum())
+    totals = (mates * fragments, bases, kmers, hits, int(matched.sum()), repeated, sum(unjudged))
+    warn_if_many(sample, unjudged, totals[0], stored.config, "collection")
+    return Profile(sample, paired, *totals, tuple(rows))
+
+
+def _identities(
+    points: Agreement, shares: Shares, k: int, mates: int, min_identity: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each reference's identity to its best reads, errors aside; and whether that is too low.
+
+    An error spoils a k-mer in one read, and a true difference in all. So the chance that a read
+    hits a point which another has hit measures errors alone, and the rest of the misses are real.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        hit, intact = points.hit / points.spanned, points.both_hit / points.first_hit
+        is_known = points.confirmed >= _LEAST_CONFIRMED
+        identities = np.where(is_known, np.minimum(hit / intact, 1) ** (1 / k), np.nan)
+        doubt = 2 * np.sqrt((1 - hit) / points.hit + (1 - intact) / (intact * points.overlaps))
+        # Noisy reads err at the same places again and again, which passes for a difference.
+        allowance = np.maximum(1 - intact ** (1 / k) - _NOISY_ERRORS, 0) / 3
+        is_relative = identities * (1 + doubt) ** (1 / k) + allowance < min_identity
+
+        # With few overlaps, errors and differences can only be taken together.
+        best = shares.best
+        at_most = (best[HITS] / best[KMERS]) ** (1 / k) + _MOST_SHORT_READ_ERRORS
+        is_short = best[BASES] <= _SHORT_READ * mates * best[FRAGMENTS]
+    return identities, np.where(is_known, is_relative, is_short & (at_most < min_identity))
+
+
+def _spread(coverage: Coverage, shares: Shares, bases: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each reference's reads lie in too few places to judge, and in fewer than they should.
+
+    Such reads may be a piece that another genome shares with it. But that genome would leave more
+    reads than the piece does. Where the sample has none such, as with amplicons, a piece will do.
+    """
+    expected = coverage.points * -np.expm1(-shares.fragments / coverage.points)
+    is_trace = coverage.touched < np.minimum(_LEAST_CELLS, -(-coverage.points // 16))
+    is_narrow = coverage.touched < _LEAST_SPREAD * expected
+    is_doubtful = shares.bases <= bases - shares.bases[is_trace | is_narrow].sum()
+    return is_trace & is_doubtful, is_narrow & is_doubtful
+
+
+def _is_piled(points: Agreement, shares: Shares) -> np.ndarray:
+    """Whether the reads that tell a reference from its relatives keep to a few of its variants."""
+    has_relatives = 2 * shares.shared > shares.best[FRAGMENTS]
+    return has_relatives & (points.piled >= 3) & (2 * points.piled > points.telling)

@@ -1,0 +1,183 @@
+"""Naming references, the stored file, and what `collect` refuses."""
+
+import gzip
+import io
+from pathlib import Path
+
+import pytest
+
+from sbf_dask import Collection, Filter, InputError, ResourceError, UsageError
+from sbf_dask.profiling import catalogue, labels
+from sbf_dask.storage.collection_file import CollectionFile
+from tests.oracle import fasta, fastq, random_text, stored_payload
+from tests.profiling import plain
+
+GOLDEN = Path(__file__).with_name("golden-v1.sbc")
+TEXTS = [random_text(seed, 300 + 100 * seed) for seed in range(4)]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("one.fasta").write_bytes(fasta([("gi|1 first", TEXTS[0]), ("r2", TEXTS[1])]))
+    Path("two.v1.fna.gz").write_bytes(gzip.compress(fasta([("r3", TEXTS[2])])))
+    Path("three.fq").write_bytes(fastq([("r4", TEXTS[3])]))
+    return tmp_path
+
+
+def lengths(sources=("one.fasta", "two.v1.fna.gz", "three.fq"), **options):
+    Collection.build(sources, "out.sbc", "cpu", **options)
+    references = CollectionFile.open("out.sbc").references
+    return list(zip(references.names, references.lengths.tolist(), strict=True))
+
+
+def test_a_reference_is_a_file_a_record_or_a_label(folder):
+    assert lengths() == [("one", 700), ("two.v1", 500), ("three", 600)]
+    assert lengths(".") == [("one", 700), ("three", 600), ("two.v1", 500)]
+    assert lengths(by_record=True) == [("gi|1", 300), ("r2", 400), ("r3", 500), ("r4", 600)]
+    assert lengths(labels={"one": "x", Path("three.fq"): "x"}) == [("x", 1300), ("two.v1", 500)]
+    assert lengths(labels={"r2": "x", "r4": "x"}) == [("one", 300), ("x", 1000), ("two.v1", 500)]
+    piped = io.BytesIO(Path("one.fasta").read_bytes())
+    assert lengths(piped, by_record=True) == [("gi|1", 300), ("r2", 400)]
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "file,label\none.fasta,E. coli\nthree.fq,E. coli\ntwo.v1.fna.gz,b\n",
+        "\ufeffMy genomes;;\r\n\r\nLabel;Note;File\r\nE. coli;;one.fasta\r\nE. coli;;three.fq\r\n"
+        "b;x;./two.v1.fna.gz\r\n;;\r\n",
+        '# by hand\none.fasta\tE. coli\nthree.fq\t"E. coli"\ntwo.v1.fna.gz\tb',
+        "assembly,kind\none.fasta, E. coli\nthree.fq, E. coli\ntwo.v1.fna.gz, b\n",
+    ],
+)
+def test_labels_are_read_as_spreadsheets_save_them(folder, sheet):
+    Path("labels.csv").write_text(sheet, newline="")
+    assert (
+        lengths(labels="labels.csv")
+        == lengths(None, labels="labels.csv")
+        == [("E. coli", 1300), ("b", 500)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("sheet", "words"),
+    [
+        ("file,label\nnone.fa,x\n", "no file or record of the references is called none.fa"),
+        ("file,label\none,x\none.fasta,y\n", "two labels, x and y"),
+        ("file,label\none,x\nthree,\ntwo.v1,y\n", "line 3: a row needs"),
+        ("file,label\none,x\nthree,\n", "line 3: a row needs"),
+        ("one\nthree\n", "no row of two cells"),
+        ("one,x,y\n", "add a header"),
+    ],
+)
+def test_a_bad_sheet_is_refused_by_its_cause(folder, sheet, words):
+    Path("labels.csv").write_text(sheet)
+    with pytest.raises(InputError, match=words):
+        lengths(labels="labels.csv")
+    assert not Path("out.sbc").exists()
+
+
+def test_two_references_with_one_name_are_refused(folder):
+    Path("one.fa").write_bytes(fasta([("r5", TEXTS[0]), ("r2 again", TEXTS[1])]))
+    with pytest.raises(UsageError, match=r"both called one: one\.fasta and one\.fa;"):
+        lengths(["one.fasta", "one.fa"])
+    with pytest.raises(InputError, match=r"r2: record 2 of one\.fasta and record 2 of one\.fa;"):
+        lengths(["one.fasta", "one.fa"], by_record=True)
+    with pytest.raises(UsageError, match="both called three: a label and three"):
+        lengths(labels={"one": "three"})
+    assert not list(folder.glob("*out.sbc*"))
+
+
+def test_the_last_reference_allowed_is_found_and_one_more_is_refused(folder, monkeypatch):
+    records = [(f"r{number}", "") for number in range(65534)] + [("last", TEXTS[3])]
+    Path("many.fa").write_bytes(fasta(records))
+    with Collection.build("many.fa", "many.sbc", "cpu", by_record=True) as collection:
+        assert collection.profile("three.fq").present == ("last",)
+    for module in catalogue, labels:
+        monkeypatch.setattr(module, "MAX_REFERENCES", 2)
+    with pytest.raises(InputError, match=r"record 1 of three\.fq is one too many"):
+        lengths(["one.fasta", "three.fq"], by_record=True)
+    with pytest.raises(UsageError, match="there are 3 files or labels"):
+        lengths()
+
+
+def test_what_cannot_fit_is_refused_and_an_old_file_stays(folder):
+    lengths()
+    before, room = Path("out.sbc").read_bytes(), {"chunk_size": 1024, "worker_memory": 50_000}
+    with pytest.raises(ResourceError, match=r"the collection needs 4\.\d KiB of memory"):
+        lengths(**room)
+    with pytest.raises(ResourceError, match="the collection needs"):
+        Collection.load("out.sbc", "cpu", **room)
+    assert Path("out.sbc").read_bytes() == before
+
+
+def test_references_that_give_nothing_are_named(folder, caplog):
+    Path("tiny.fa").write_bytes(fasta([("t", "ACGTACGTACGTACGTACGT")]))
+    Path("empty.fa").touch()
+    Path("aligned.fa").write_bytes(fasta([("a", "--".join(TEXTS[0]))]))
+    assert lengths(["tiny.fa", "empty.fa", "aligned.fa"]) == [
+        ("tiny", 20),
+        ("empty", 0),
+        ("aligned", 300),
+    ]
+    assert "no 31 bases in a row: empty, tiny" in caplog.text and "gaps" in caplog.text
+    with pytest.raises(InputError, match="no k-mers to collect"):
+        lengths(["tiny.fa", "empty.fa"])
+    Path("protein.fa").write_bytes(fasta([("p", random_text(1, 300, "ACDEFGHIKLMNPQRSTVWY"))]))
+    with pytest.raises(InputError, match="looks like protein"):
+        lengths(["one.fasta", "protein.fa"])
+    with pytest.raises(UsageError, match="from 15 to 31"):
+        lengths(k=32)
+
+
+def golden_references():
+    crowded = [random_text(n, 10) + TEXTS[1][:31] + random_text(-n, 10) for n in range(1, 60)]
+    return {
+        "first": [TEXTS[0], TEXTS[1][:40] + "N" + TEXTS[2]],
+        "second": [TEXTS[0][100:], "N".join(crowded)],
+    }
+
+
+def test_the_stored_format_is_pinned(folder, backend):
+    """The file is from release 1.1.0, and must never be written again."""
+    references = golden_references()
+    for name, records in references.items():
+        Path(f"{name}.fa").write_bytes(fasta((name, text) for text in records))
+    built = Collection.build(["first.fa", "second.fa"], "new.sbc", backend, note="golden")
+    old, new = CollectionFile.open(GOLDEN), CollectionFile.open("new.sbc")
+    assert stored_payload(GOLDEN) == stored_payload(Path("new.sbc"))
+    assert stored_payload(GOLDEN) == plain.payload(references.values(), built.config)
+    assert old.container.header == new.container.header == {"k": 31, "m": 21}
+    assert old.container.footer["references"] == new.container.footer["references"]
+    assert (old.provenance.note, len(old.provenance.sources)) == ("golden", 2)
+    profile = Collection.load(GOLDEN, backend).profile("first.fa")
+    assert (profile.present, profile.hits, profile.rows[0].breadth) == (
+        ("first",),
+        profile.kmers,
+        1,
+    )
+
+
+def test_points_of_a_long_reference_lie_where_the_format_says(folder):
+    """Past 4 Mbp, places far from a point are clamped. N stands in for most of the length."""
+    text = "".join(each + "N" * 1_500_000 for each in TEXTS)
+    Path("long.fa").write_text(f">long\n{text}\n")
+    built = Collection.build("long.fa", "long.sbc", "cpu")
+    assert stored_payload(Path("long.sbc")) == plain.payload([[text]], built.config)
+
+
+def test_damaged_and_other_files_are_refused(folder):
+    data = bytearray(GOLDEN.read_bytes())
+    data[4200] ^= 1
+    Path("damaged.sbc").write_bytes(data)
+    Path("short.sbc").write_bytes(data[:-5])
+    for name, words in (
+        ("damaged.sbc", "damaged"),
+        ("short.sbc", "truncated"),
+        ("one.fasta", "not an"),
+    ):
+        with pytest.raises(InputError, match=words):
+            Collection.load(name, "cpu")
+    with pytest.raises(InputError, match="it is a collection"):
+        Filter.load(GOLDEN, "cpu")
