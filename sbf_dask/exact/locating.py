@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.errors import writing
 from sbf_dask.exact.index_file import SuffixRows
-from sbf_dask.exact.jobs import Locate, LocateSummary, ResidentIndex
+from sbf_dask.exact.jobs import LONG_READ, Locate, LocateSummary, ResidentIndex
 from sbf_dask.exact.loci import SCHEMA, Form, all_loci
 from sbf_dask.exact.memory import SearchMemory
 from sbf_dask.exact.placement import SearchOptions
@@ -90,7 +90,7 @@ class Search:
     def _pieces(self, form: Form) -> Generator[tuple[int, int, Any], None, None]:
         """Each piece of output, with its input's number and its chunk's first record."""
         job = Locate(self.index, self.options, self.every, form, self.memory)
-        cutting = self.memory.fitted(self.engine.cutting())
+        cutting = replace(self.memory.fitted(self.engine.cutting()), long_read=LONG_READ)
         events = self.engine.map(job, self.inputs, cutting, self.progress)
         begun = [0] * len(self.inputs)
         warned: set[tuple[int, str]] = set()

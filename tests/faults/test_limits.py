@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sbf_dask import Config, Filter, InputError, ParseError, ResourceError, screen
+from sbf_dask import Config, ExactIndex, Filter, InputError, ParseError, ResourceError, screen
 from sbf_dask.reads import chunker, streams
 from sbf_dask.reads.chunk import MAX_TITLE_BYTES
 from sbf_dask.reads.inputs import FastxInput
@@ -124,3 +124,13 @@ def test_a_record_too_large_for_the_cap_is_refused_by_name(mates):
     with pytest.raises(ResourceError, match=r"1\.fa: record 'b' is over .* more memory"):
         screen(host(worker_memory=1 << 20, chunk_size=1 << 12), "1.fa", mates)
     assert screen(host(worker_memory=1 << 23, chunk_size=1 << 12), "1.fa", mates).bases > 200_000
+
+
+def test_locate_refuses_a_long_sequence_before_it_has_read_it_all(monkeypatch):
+    monkeypatch.setattr(chunker, "MAX_READ_LETTERS", 100_000)
+    Path("ref.fa").write_text(f">ref\n{GENOME}\n")
+    index = ExactIndex.build("ref.fa", "ref.sai", "cpu", chunk_size=1 << 12)
+    source = Endless(b">a\nACGT\n>b\n")
+    with pytest.raises(ParseError, match="record 2, line 3: locate takes at most"):
+        index.locate_fastx(source, "out.paf")
+    assert source.given < 16 << 20
