@@ -12,13 +12,13 @@ from sbf_dask.backends.cpu.scheme import (
     Scheme,
     Tile,
     find_minimizers,
-    load,
     low_bits,
     mer,
     mer_masks,
     new_tile,
     u64,
 )
+from sbf_dask.backends.cpu.text import load
 from sbf_dask.compiling import compiled
 
 _WINDOWS = SEED_MARGIN + SEED_STRIDE
