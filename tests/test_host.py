@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from sbf_dask import Config, Filter, InputError, ResourceError, host
+from sbf_dask import Config, ExactIndex, Filter, InputError, ResourceError, UsageError, host
 from sbf_dask.backends import gpu_count, resolve_backend, select_backend
 from sbf_dask.reads.text import StoredFile
 from sbf_dask.threads import core_count, cores_limited
+from tests.oracle import fasta, random_text
 
 GIB = 1 << 30
 
@@ -111,6 +112,39 @@ def test_slices_of_one_card_are_different_memories(monkeypatch):
         return _device_identity.__wrapped__(0)
 
     assert identity(1) == identity(1) != identity(2)
+
+
+@pytest.mark.gpu
+def test_an_index_loads_its_filter_on_its_own_gpu_and_refuses_one_elsewhere(monkeypatch, tmp_path):
+    import cupy
+
+    if cupy.__version__ != "emulated":
+        pytest.skip("the emulator stands in for a second GPU")
+    from sbf_dask.backends.gpu import backend
+
+    current = [0]
+
+    class Device(cupy.cuda.Device):
+        def __init__(self, index=None):
+            self.id = current[-1] if index is None else index
+
+        def __enter__(self):
+            current.append(self.id)
+
+        def __exit__(self, *_):
+            current.pop()
+
+    monkeypatch.setattr(cupy.cuda, "Device", Device)
+    monkeypatch.setattr(backend, "_device_identity", str)
+    (tmp_path / "ref.fa").write_bytes(fasta([("ref", text := random_text(1, 300))]))
+    index = ExactIndex.build(tmp_path / "ref.fa", tmp_path / "ref.sai", "gpu")
+    with Device(1):
+        elsewhere = Filter.from_fastx(tmp_path / "ref.fa", backend="gpu", bits=1 << 14)
+        elsewhere.save(tmp_path / "ref.sbf")
+        with pytest.raises(UsageError, match="runs where the index does"):
+            index.locate_records([text], filter=elsewhere)
+        loaded = index._load_filter(tmp_path / "ref.sbf")
+    assert (elsewhere._table.backend.device, loaded._table.backend.device) == (1, 0)
 
 
 @pytest.mark.gpu

@@ -14,11 +14,13 @@ from pathlib import Path
 import dask
 import psutil
 import pytest
+from distributed import Security
 
 from sbf_dask import Config, DistributedFilter, Filter, ResourceError
 from sbf_dask.cli.main import main
-from sbf_dask.cluster.launch import ClusterOptions, connect
-from sbf_dask.cluster.security import tls_arguments
+from sbf_dask.cluster.launch import ClusterOptions, connect, owned_cluster
+from sbf_dask.cluster.nodes import local_nanny
+from sbf_dask.cluster.security import free_port, tls_arguments
 from sbf_dask.engine.dask import settings, workers
 from sbf_dask.engine.dask.owner import ShardOwner
 from sbf_dask.staging import Staging
@@ -225,6 +227,24 @@ def test_a_hung_worker_is_replaced_after_the_deadline(
     finally:
         with suppress(psutil.NoSuchProcess):
             victim.kill()
+    assert_written_as_expected("tsv")
+
+
+def test_a_worker_that_comes_back_on_its_old_port_is_known_to_be_empty(backend):
+    network = {"host": "127.0.0.1", "protocol": "tcp", "security": Security()}
+    port = free_port("127.0.0.1", range(23200, 23300))
+    worker = {
+        "cls": local_nanny,
+        "options": {"gpus": 0, "threads": 1, "worker_port": port, **network},
+    }
+    with (
+        owned_cluster(network, workers={0: worker}) as client,
+        dask.config.set({"sbf-dask.deadline": 3}),
+        DistributedFilter.load("expected.sbf", client, backend, chunk_size=CHUNK_BYTES) as loaded,
+    ):
+        before, victim = client.nthreads(), doom(client, "probe", 3)
+        loaded.query_fastx("reads.fq", "out.tsv")
+        assert client.nthreads() == before and not victim.is_running()
     assert_written_as_expected("tsv")
 
 

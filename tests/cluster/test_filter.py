@@ -3,11 +3,15 @@
 import gc
 import gzip
 import io
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import dask
 import pytest
+from distributed import Client
 
 from sbf_dask import (
     Call,
@@ -21,8 +25,10 @@ from sbf_dask import (
     WorkerLostError,
     pack,
 )
+from sbf_dask.bloom import batches
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask import owner
+from sbf_dask.threads import core_limit, cores_limited
 from tests.oracle import Oracle, awkward_text, fasta, fastq, mutated, random_text, stored_payload
 
 SHARDS = 301
@@ -226,6 +232,26 @@ def test_each_filter_frees_its_own_memory(client, backend):
     del second
     gc.collect()
     assert becomes(lambda: held(client) == 0)
+
+
+def test_a_client_that_goes_frees_its_filters_and_its_limit_on_threads(client, backend, workers):
+    with Client(client.scheduler.address, security=client.security, set_as_default=False) as guest:
+        with cores_limited(workers):
+            kept = DistributedFilter(Config(), BITS, guest, backend)
+        assert set(client.run(core_limit).values()) == {1}
+        assert becomes(lambda: held(client) == workers)
+    assert becomes(lambda: held(client) == 0)
+    assert becomes(lambda: set(client.run(core_limit).values()) == {sys.maxsize})
+    with pytest.raises(ResourceError, match="client is closed"):
+        kept.contains_sequence(GENOME[1][1])
+
+
+def test_a_lazy_task_on_a_worker_with_no_room_hands_its_work_on(built, client):
+    handle, text = built._handle(), GENOME[1][1]
+    call = partial(replace(handle, readers=handle.readers[:1]).map, batches.flag_batch)
+    source = batches.SequenceInput(built._letters(text), Config())
+    answers = client.submit(partial(call, source), workers=handle.readers[-1:]).result()
+    assert [flag for each in answers for flag in each.value] == oracle_of().contains(text)
 
 
 def lose_a_range(client):
