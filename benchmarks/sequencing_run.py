@@ -15,21 +15,21 @@ _LONG_BASES = 1_200_000_000
 _COMPLEMENT = np.frombuffer(bytes.maketrans(b"ACGT", b"TGCA"), np.uint8)
 
 
-def short_reads(genome, host_share, tile, mate):
+def short_reads(genome, host_share, tile, mate, count=_TILE_READS):
     """One tile's FASTQ. Each read has its own share of poor qualities, which grows along it."""
     spots, errors = np.random.default_rng([5, tile]), np.random.default_rng([6, tile, mate])
-    xs = spots.integers(1000, 32_000, _TILE_READS)
-    ys = np.sort(spots.integers(1000, 37_000, _TILE_READS))
-    hosts = np.flatnonzero(spots.random(_TILE_READS) < host_share)
+    xs = spots.integers(1000, 32_000, count)
+    ys = np.sort(spots.integers(1000, 37_000, count))
+    hosts = np.flatnonzero(spots.random(count) < host_share)
     starts = spots.integers(0, genome.size - _INSERT_BASES, len(hosts))
     inserts = np.lib.stride_tricks.sliding_window_view(genome.reshape(-1), _INSERT_BASES)[starts]
 
-    rows = np.empty((_TILE_READS, 2 * READ_BASES + 4), np.uint8)
+    rows = np.empty((count, 2 * READ_BASES + 4), np.uint8)
     letters, qualities = rows[:, :READ_BASES], rows[:, READ_BASES + 3 : -1]
     rows[:, READ_BASES : READ_BASES + 3], rows[:, -1] = list(b"\n+\n"), ord("\n")
     letters[:] = random_symbols([7, tile, mate], letters.shape)
     letters[hosts] = (inserts if mate == 1 else _COMPLEMENT[inserts[:, ::-1]])[:, :READ_BASES]
-    risk = np.outer(errors.exponential(0.06, _TILE_READS), np.linspace(0.5, 1.5, READ_BASES))
+    risk = np.outer(errors.exponential(0.06, count), np.linspace(0.5, 1.5, READ_BASES))
     draw = errors.random(risk.shape) / risk
     qualities[:] = np.select([draw < 1 / 3, draw < 1], list(b",:"), ord("F"))
     miscalled = draw < 0.05
@@ -42,10 +42,10 @@ def short_reads(genome, host_share, tile, mate):
     return b"".join(map(bytes.__add__, titles, rows.view(f"S{rows.shape[1]}").ravel().tolist()))
 
 
-def long_reads(batch):
-    """1,000 reads of about 10,000 bases, with qualities as varied as Nanopore's."""
+def long_reads(batch, count=1000):
+    """Reads of about 10,000 bases, with qualities as varied as Nanopore's."""
     rng = np.random.default_rng([9, batch])
-    lengths = rng.lognormal(8.9, 0.8, 1000).astype(int) + 1
+    lengths = rng.lognormal(8.9, 0.8, count).astype(int) + 1
     letters = random_symbols([10, batch], (lengths.sum(),)).tobytes()
     qualities = rng.normal(53, 8, len(letters)).clip(34, 83).astype(np.uint8).tobytes()
     return b"".join(

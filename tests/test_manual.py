@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,14 @@ def test_the_tutorial_and_its_python_counterpart(tmp_path):
     assert re.search(r" 4 @host\n +6000 @other\n", follow("docs/tutorial.md", "sh", tmp_path))
     shown = follow("docs/screening.md", "python", tmp_path / "tutorial")
     assert shown.startswith("12008 [27992, 0]\n")
+
+
+@pytest.mark.skipif(not shutil.which("samtools"), reason="samtools is not on PATH")
+def test_the_nanopore_tutorial(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shown = follow("docs/nanopore.md", "sh", tmp_path)
+    assert re.search(r"\n +120 other\n", shown) and "host\n" not in shown
+    assert "\n@patient_1\n@patient_2\n" in shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

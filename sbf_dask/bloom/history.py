@@ -13,12 +13,33 @@ from sbf_dask import __version__
 from sbf_dask.errors import SbfError
 from sbf_dask.interrupts import check_interrupt
 from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.pipes import Pipe
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.storage.provenance import Build, Provenance, SourceFile
 
 
+class _PipeSum:
+    def __init__(self, pipe: Pipe) -> None:
+        self._digest, self._size = hashlib.sha256(), 0
+        pipe.observer = self._add
+
+    def _add(self, data: bytes) -> None:
+        self._digest.update(data)
+        self._size += len(data)
+
+    def source_file(self) -> SourceFile:
+        """The name of a pipe or a descriptor differs from run to run."""
+        return SourceFile("-", self._digest.hexdigest(), self._size)
+
+
+def _summable(source: FastxInput) -> StoredFile | _PipeSum:
+    if source.pipe:
+        return _PipeSum(source.pipe)
+    return source.files[0]
+
+
 class SourceChecksums:
-    """Of one insert's files. A thread takes them while the insert runs.
+    """Of one insert's files, none of them read yet. A thread takes them while the insert runs.
 
     SHA-256 is slower than a GPU's insert, so only a caller that wants the provenance waits for it.
     """
@@ -26,8 +47,7 @@ class SourceChecksums:
     def __init__(
         self, inputs: Sequence[FastxInput], excluded: Sequence[FastxInput], is_masked: bool
     ) -> None:
-        self._inputs = inputs
-        self._excluded = excluded
+        self._inputs, self._excluded = ([*map(_summable, inputs)], [*map(_summable, excluded)])
         self._is_masked = is_masked
         self._sums: dict[StoredFile, str] = {}
         self._is_unwanted = False
@@ -52,14 +72,15 @@ class SourceChecksums:
         build = Build(__version__, self._is_masked, excluded)
         return Provenance(frozenset((self._source_file(each), build) for each in self._inputs))
 
-    def _source_file(self, source: FastxInput) -> SourceFile:
-        if source.file is None:  # the name of a pipe or a descriptor differs from run to run
-            return SourceFile("-")
-        name = os.path.basename(source.name)
-        return SourceFile(name, self._sums.get(source.file, ""), source.file.size)
+    def _source_file(self, source: StoredFile | _PipeSum) -> SourceFile:
+        if isinstance(source, _PipeSum):
+            return source.source_file()
+        return SourceFile(os.path.basename(source.name), self._sums.get(source, ""), source.size)
 
     def _read_all(self) -> None:
-        distinct = {file for source in (*self._inputs, *self._excluded) for file in source.files}
+        distinct = {
+            each for each in (*self._inputs, *self._excluded) if isinstance(each, StoredFile)
+        }
         files = sorted(distinct, key=lambda file: file.size)
         try:
             for file in files:

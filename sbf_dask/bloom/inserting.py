@@ -89,6 +89,7 @@ class Insertion:
         inputs = references(sources, config)
         spared = [] if exclude is None else fastx_inputs(exclude)
         read_together([*inputs, *spared])
+        checksums = SourceChecksums(inputs, spared, bool(mask_low_complexity))
         excluded = distinct_kmers(spared, config) if spared else np.empty(0, np.uint64)
         job, kept = Insert(excluded, bool(mask_low_complexity)), None
         if checkpoint is not None:
@@ -99,7 +100,6 @@ class Insertion:
             kept = Checkpoint(
                 checkpoint, inputs, {**config.to_dict(), "mask": mask, "sizing": sizing}
             )
-        checksums = SourceChecksums(inputs, spared, job.mask_low_complexity)
         return cls(config, inputs, job, kept, checkpoint_seconds, checksums)
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from sbf_dask.reads.chunk import Format, RecordStarts
 from sbf_dask.reads.small_files import Joined, SmallFile, decode_files
 from sbf_dask.reads.streams import Piece, Stored, decode_on_host
-from sbf_dask.reads.text import MemoryText, Text
+from sbf_dask.reads.text import BgzfText, MemoryText, Text
 
 Array = Any
 
@@ -67,7 +67,13 @@ class HostReading:
         return np.concatenate([np.empty(0, np.uint8), *parts])
 
     def decode(self, stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
-        return decode_on_host(stored, piece_bytes)
+        text = BgzfText.index(stored.file) if stored.file and stored.is_gzip() else None
+        if text is None:
+            yield from decode_on_host(stored, piece_bytes)
+            return
+        for start in range(0, text.size, piece_bytes):  # each on all cores
+            stop = min(start + piece_bytes, text.size)
+            yield Piece(text.slice(start, stop).read(), text.file.size * stop // text.size, True)
 
     def find_records(self, data: np.ndarray, kind: Format, is_final: bool) -> RecordStarts:
         from sbf_dask.reads.parser import find_records  # Numba is slow to import

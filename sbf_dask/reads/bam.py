@@ -46,7 +46,7 @@ def read_header(name: str, peek: Callable[[int, int], bytes]) -> BamHeader | Non
         if at + 4 > len(seen):
             seen += peek(len(seen), max(at + 4, 2 * len(seen)))
         if at + 4 > len(seen):
-            raise InputError(f"{name}: the BAM header is cut short; {_FRESH_COPY}")
+            raise InputError(f"{name}: the BAM header is cut short or unreadable; {_FRESH_COPY}")
         return int.from_bytes(seen[at : at + 4], "little")
 
     text_stop = 8 + number(4)

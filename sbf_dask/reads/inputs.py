@@ -4,18 +4,19 @@ import logging
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
 from typing import IO, Any, Protocol
 
-import numpy as np
+from zlib_ng import zlib_ng
 
 from sbf_dask.errors import InputError, UsageError, reading
 from sbf_dask.reads import bam
 from sbf_dask.reads.chunk import BamHeader, Chunk
 from sbf_dask.reads.chunker import Cutting, cut_chunks
+from sbf_dask.reads.codecs import ending
 from sbf_dask.reads.folders import files_of, stands_for_files
 from sbf_dask.reads.pipes import Pipe
 from sbf_dask.reads.read_ahead import ReadAhead
@@ -31,6 +32,8 @@ Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]
 
 _LEAST_PIECE_BYTES = 1 << 14
+_PEEK_BYTES = 1 << 13
+_SMALL_BAM_BYTES = 64 << 20
 _GAPS = "-."
 
 logger = logging.getLogger(__name__)
@@ -95,17 +98,20 @@ class FastxInput:
     def _of_file(cls, file: StoredFile) -> "FastxInput":
         with file.open() as raw, reading(name := file.name):
             head = os.pread(raw.fileno(), 64, 0)
-            tail = os.pread(raw.fileno(), 4, max(file.size - 4, 0))
-        if head.removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
-            return cls(name, file, FileText(file, 0, file.size), stated_bytes=file.size)
-        if not head.startswith(b"\x1f\x8b\x08"):
-            return cls(name, file)
-        if b"BC" not in head or (text := BgzfText.index(file)) is None:
-            return cls(name, file, stated_bytes=int.from_bytes(tail, "little"))
-        header = bam.read_header(name, partial(_peek, text))
-        if header and text.plain[-1] > text.plain[-2]:
+            if head.removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
+                return cls(name, file, FileText(file, 0, file.size), stated_bytes=file.size)
+            if not head.startswith(b"\x1f\x8b\x08"):
+                return cls(name, file)
+            tail = os.pread(raw.fileno(), len(end := ending(".gz")), max(file.size - len(end), 0))
+            is_bgzf = head[12:14] == b"BC"
+            header = bam.read_header(name, partial(_peek, raw.fileno())) if is_bgzf else None
+        if header and tail != end:
             logger.warning("%s: this BAM file has no end marker, so it may be cut short", name)
-        return cls(name, file, text, header=header, stated_bytes=text.size)
+        # Large BAM is read from its start in any case, and a GPU should not wait for an index.
+        is_indexed = is_bgzf and not (header and file.size > _SMALL_BAM_BYTES)
+        text = BgzfText.index(file) if is_indexed else None
+        stated = text.size if text else int.from_bytes(tail[-4:], "little")
+        return cls(name, file, text, header=header, stated_bytes=stated)
 
     def as_reference(self, letters: str = "") -> "FastxInput":
         """Its FASTA may be an alignment, whose gaps are skipped unless they are among `letters`."""
@@ -160,12 +166,22 @@ class FastxInput:
             yield from backend.decode(Stored(self.name, raw, self.file, streams), piece_bytes)
 
 
-def _peek(text: Text, start: int, stop: int) -> bytes:
-    buffer = np.empty(max(min(stop, text.size) - start, 0), np.uint8)
-    if len(buffer):
-        with text.reader() as read:
-            read(buffer, start)
-    return buffer.tobytes()
+def _peek(descriptor: int, start: int, stop: int) -> bytes:
+    """Of a gzip file's text, inflating no more than that. It ends at any damage."""
+    text, position, rest = bytearray(), 0, b""
+    member = zlib_ng.decompressobj(31)
+    with suppress(zlib_ng.error):
+        while len(text) < stop:
+            if not rest:
+                rest = os.pread(descriptor, _PEEK_BYTES, position)
+                position += len(rest)
+            if not rest:
+                break
+            text += member.decompress(rest, stop - len(text))
+            rest = member.unconsumed_tail
+            if member.eof:
+                rest, member = member.unused_data, zlib_ng.decompressobj(31)
+    return bytes(text[start:])
 
 
 def each_source(sources: Sources) -> list[Any]:

@@ -11,7 +11,7 @@ import select
 import stat
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import IO, Any
 
@@ -29,6 +29,7 @@ class Pipe:
         self._backlog = Backlog(lambda: any(each._backlog.is_dry for each in _live(group)))
         self._unstarted = threading.Lock()
         self._piece = io.BytesIO()
+        self.observer: Callable[[bytes], object] | None = None  # is shown all that is read
         weakref.finalize(self, self._backlog.fail, Abandoned()).atexit = False
 
     @staticmethod
@@ -40,6 +41,12 @@ class Pipe:
             ]
 
     def read(self, size: int) -> Any:
+        data = self._read(size)
+        if data and self.observer:
+            self.observer(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
+        return data
+
+    def _read(self, size: int) -> Any:
         if not isinstance(self._source, str) and len(self._group) == 1:
             return self._source.read(size)
         self._start()

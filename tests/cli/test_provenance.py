@@ -120,6 +120,14 @@ def test_a_filter_of_the_first_release_can_be_added_to():
     assert facts["sources"] == [{**listed("c.fa"), "build": 0}] and not facts["sources_complete"]
 
 
+def test_a_pipe_is_listed_with_the_checksum_of_what_came_through_it():
+    made = Filter(Config(), 1 << 16, "cpu")
+    with open("b.fa.gz", "rb") as reference, open("c.fa") as excluded:
+        made.insert_fastx(reference, exclude=excluded)
+    assert made.provenance["sources"] == [{**listed("b.fa.gz"), "name": "-", "build": 0}]
+    assert made.provenance["builds"][0]["excluded"] == [{**listed("c.fa"), "name": "-"}]
+
+
 def test_kmers_from_no_file_are_owned_up_to():
     made = Filter(Config(), 1 << 16, "cpu")
     for insert in (made.insert_sequence, lambda text: made.insert_records([text])):

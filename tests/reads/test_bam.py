@@ -11,6 +11,7 @@ import pytest
 
 from sbf_dask import Config, Filter, InputError
 from sbf_dask.backends import select_backend
+from sbf_dask.reads import inputs
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.reads.text import MemoryText
@@ -55,6 +56,18 @@ def test_bam_gives_the_report_of_the_same_reads_as_fastq(loaded, tmp_path, store
     (tmp_path / "reads").write_bytes(stored)
     assert loaded.collect_report(tmp_path / "reads") == expected
     assert loaded.collect_report(io.BytesIO(stored)) == expected
+
+
+def test_large_bam_is_read_without_an_index(loaded, tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "_SMALL_BAM_BYTES", 0)
+    header = b"".join(b"@CO\t%d\n" % number for number in range(5000))
+    (tmp_path / "a.bam").write_bytes(stored := bam(RECORDS, header))
+    source = FastxInput.of(tmp_path / "a.bam")
+    assert (source.text, source.header.text) == (None, header)
+    assert loaded.collect_report([source]) == loaded.collect_report(io.BytesIO(fastq(READS)))
+    (tmp_path / "a.bam").write_bytes(stored[:-99] + b"?" + stored[-98:])
+    with pytest.raises(InputError, match="damaged"):
+        loaded.query_fastx(tmp_path / "a.bam")
 
 
 def test_bam_serves_as_a_reference_and_gives_whole_records(tmp_path):
