@@ -11,6 +11,7 @@ from sbf_dask import DistributedFilter, InputError, UsageError, screen, screen_s
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask import engine
 from sbf_dask.reads.codecs import compress, ending
+from tests.bam_files import bam, read_bam, record
 from tests.oracle import fastq
 from tests.screening.world import (
     GENOMES,
@@ -138,3 +139,20 @@ def test_no_pair_is_lost_or_repeated_when_the_workers_die(client, load, tmp_path
     assert len(chunks) > 20
     assert content(tmp_path / "1") == fastq(without_host(firsts))
     assert content(tmp_path / "2") == fastq(without_host(seconds))
+
+
+def test_bam_from_a_pipe_or_a_folder_is_screened_and_renamed_as_on_one_device(load, tmp_path):
+    reads = [(title.split("/")[0], text) for title, text in interleave(FIRSTS, SECONDS)]
+    records = [record(*read, (77, 141)[at % 2]) for at, read in enumerate(reads)]
+    (folder := tmp_path / "run").mkdir()
+    for at in range(0, len(records), 4):
+        (folder / f"{at}.bam").write_bytes(bam(records[at : at + 4]))
+    kept, out = [each for each in records if b"host" not in each], tmp_path / "out.bam"
+    with load("host", "sharded") as many:
+        for source in (io.BytesIO(bam(records)), folder):
+            screen(many, source, unmatched=out)
+            assert read_bam(out)[1] == kept
+        screen(many, folder, unmatched=out, rename=True)
+        assert many.collect_report(folder) == filter_of(GENOMES["host"]).collect_report(folder)
+    names = [each[36:].partition(b"\0")[0] for each in read_bam(out)[1]]
+    assert names == [b"run_%d" % (at // 2 + 1) for at in range(len(kept))]
