@@ -14,7 +14,7 @@ from sbf_dask.backends import resolve_backend
 from sbf_dask.threads import core_count
 
 SUITES = (
-    *("everyday", "inflating", "kernels", "files", "scale", "faults"),
+    *("everyday", "inflating", "kernels", "files", "lab_files", "scale", "faults"),
     *("hosts", "scheduler", "calls", "accuracy", "sorting", "locating"),
 )
 DERIVED = ("model", "speed_plot")  # these draw on the results of several suites
