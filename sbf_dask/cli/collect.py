@@ -9,6 +9,7 @@ from sbf_dask.cli.options import job_options
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.engine.base import Progress
 from sbf_dask.errors import size_text
+from sbf_dask.interrupts import last_step
 from sbf_dask.profiling.collecting import CollectRequest
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,8 @@ def collect(
 
         engine = session.engine()
         engine.check_folder(output)
-        stored = request.run(engine, job.worker_memory, stages)
+        with last_step():
+            stored = request.run(engine, job.worker_memory, stages)
     count = len(stored.references.names)
     logger.info(
         "%s: %s of %s bases in %s",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from sbf_dask.cli.options import job_options, placement_option
 from sbf_dask.cli.results import pipe_needed
 from sbf_dask.cli.session import JobOptions, Session
 from sbf_dask.errors import InputError, UsageError
+from sbf_dask.interrupts import last_step
 from sbf_dask.profiling.collection import Collection, CollectionOperations
 from sbf_dask.profiling.outputs import SummaryFiles
 from sbf_dask.profiling.requests import ProfileRequest, SheetProfileRequest
@@ -117,6 +119,7 @@ def profile(
         job.session() as session,
         _load(session, collection_path, placement) as loaded,
         pipe_needed(len(request.targets) > 1 or outputs["split"] is not None),
+        last_step() if samples is None else nullcontext(),
     ):
         progress = session.bars.add("Profiling", request.sources, outputs["report"])
         result = request.run(loaded._engine(), loaded._stored, progress)

@@ -52,7 +52,7 @@ class ProfileRequest:
 
     def run(self, engine: Engine, stored: CollectionFile, progress: Progress | None) -> Profile:
         name = self.name or self.reads.name
-        task = Task(name, self.reads, self.report, self.split)
+        task = Task(name, self.reads, self.report, self.split, self.files.targets)
         with (
             reserved(*self.targets),
             closing(run_tasks(engine, stored, [task], self.settings, progress)) as ended,

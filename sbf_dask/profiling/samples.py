@@ -53,6 +53,7 @@ class Task(NamedTuple):
     reads: SampleReads
     report: Target | None
     split: Target | None
+    others: Sequence[Target] = ()  # that the caller will add
 
 
 class _Sample:
@@ -65,7 +66,7 @@ class _Sample:
         with ExitStack() as stack, ExitStack() as writers:
             if task.split is not None:
                 stack.enter_context(made_folder(task.split))
-            self.outputs = stack.enter_context(AtomicOutputs([task.report]))
+            self.outputs = stack.enter_context(AtomicOutputs([task.report, *task.others]))
             if task.split is not None:
                 self._split = Split(self.outputs, task.split, names, ending, task.reads.headers)
             if task.report is not None:
