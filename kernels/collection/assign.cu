@@ -304,7 +304,7 @@ __device__ inline bool is_close(const Score& score, const Score& best) {
 // `calls` has rows of the best merit, its evidence, and how many references have it. `counts` has
 // rows of k-mers and hits by read. `tallies` has `stripes` copies, to spread the adds, of two
 // counts for each reference: the fragments that match it, and those in which it is close behind.
-extern "C" __global__ __launch_bounds__(128, 5) void assign(
+extern "C" __global__ __launch_bounds__(128, 7) void assign(
     const i64* reads, u64 fragments, u32 mates, const u64* shapes, const u32* positions,
     const i64* begins, const u32* sizes, u32* cursors, const u64* entries, u32 size_bits,
     u32 least_evidence, u32* calls, u32* counts, u64* classes, u32* tallies, u32 references,

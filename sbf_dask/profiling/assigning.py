@@ -148,6 +148,6 @@ def _group(table: CollectionTable, fragments: Fragments, calls: Calls) -> Assign
     unjudged = backend.download(by_read[0][xp.flatnonzero(calls.counts[0] == 0)])
     return Assigned(
         np.append(sums.sum(axis=1), length_histogram(unjudged, np.zeros_like(unjudged))),
-        Classes(backend.download(keys[firsts]), sums[:, 1:], sizes, members),
+        Classes(backend.download(keys[firsts]), sums[:, 1:], np.diff(stops), members),
         Reads(rows, calls.calls[EVIDENCE], by_read),
     )

@@ -43,26 +43,31 @@ class Shares(NamedTuple):
 
 
 class _Sets:
-    """Sets of references, none empty, as a sparse matrix of ones."""
+    """Sets of references, none empty and in the order of their sizes: a sparse matrix of ones."""
 
     def __init__(self, sizes: np.ndarray, members: np.ndarray, count: int) -> None:
-        self.sizes, self.members = sizes, members.astype(np.intp)
-        self._begins = np.cumsum(sizes) - sizes
+        self.sizes = sizes
         self._owners = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(members, kind="stable")]
-        self._firsts = np.concatenate([[0], np.cumsum(np.bincount(self.members, minlength=count))])
+        members = members.astype(np.intp)
+        self._firsts = np.concatenate([[0], np.cumsum(np.bincount(members, minlength=count))])
         self._listed = np.flatnonzero(np.diff(self._firsts))
+        # Sets of one size are the columns of one array, which NumPy sums far faster than slices.
+        distinct, counts = np.unique_counts(sizes)
+        blocks = np.split(members, np.cumsum(distinct * counts))
+        self._blocks = [
+            each.reshape(n, -1).T.copy() for each, n in zip(blocks, counts, strict=False)
+        ]
 
     def of(self, reference: int) -> np.ndarray:
         return self._owners[self._firsts[reference] : self._firsts[reference + 1]]
 
     def by_set(self, by_reference: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(
-            by_reference.astype(float, copy=False).take(self.members), self._begins
-        )
+        values = by_reference.astype(float, copy=False)
+        return np.concatenate([[], *(values[block].sum(axis=0) for block in self._blocks)])
 
     def by_reference(self, by_set: np.ndarray) -> np.ndarray:
         sums = np.zeros(len(self._firsts) - 1)
-        sums[self._listed] = np.add.reduceat(by_set.take(self._owners), self._firsts[self._listed])
+        sums[self._listed] = np.add.reduceat(by_set[self._owners], self._firsts[self._listed])
         return sums
 
 
@@ -98,6 +103,8 @@ def _without_flips(
     fragments, bases = sums[FRAGMENTS].copy(), sums[BASES].copy()
     for own, members in ((0, ~is_chosen), (1, is_chosen)):
         contested, shared = sums[CONTESTED] * (leaders == own), sums[FRAGMENTS] * (leaders > own)
+        if not contested.any():
+            continue
         partners = members * sets.by_reference(shared)
         share = np.minimum(flipped / np.maximum(sets.by_reference(contested), 1), 0.9) if own else 1
         share *= partners > 0
@@ -119,13 +126,11 @@ def _merged(classes: Classes, count: int) -> tuple[_Sets, np.ndarray]:
     flagged += (flags & UNIQUE_CLASS > 0, flags & UNPROVEN_CLASS > 0)  # type: ignore[assignment]
     rows = [*(classes.sums * ~flagged[-1]), *(fragments * each for each in flagged)]
     owners = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(keys)))
-    sums = np.stack([np.bincount(owners, row, len(firsts)) for row in rows]).astype(
-        float, copy=False
-    )
-    begins, sizes = (np.cumsum(classes.sizes) - classes.sizes)[firsts], classes.sizes[firsts]
-    return _Sets(
-        sizes, classes.members[spread_out(np, begins, sizes, int(sizes.sum()))], count
-    ), sums
+    order = np.argsort(classes.sizes[firsts].astype(np.uint16), kind="stable")
+    sums = np.array([np.bincount(owners, row, len(firsts))[order] for row in rows], float)
+    begins, sizes = np.cumsum(classes.sizes) - classes.sizes, classes.sizes[firsts[order]]
+    members = classes.members[spread_out(np, begins[firsts[order]], sizes, int(sizes.sum()))]
+    return _Sets(sizes, members, count), sums
 
 
 class _Choice:

@@ -9,7 +9,7 @@ from sbf_dask.profiling.tally import Tally
 from sbf_dask.storage.collection_file import References
 from sbf_dask.threads import parallel_map
 
-_POINTS_AT_A_TIME = 1 << 17
+_POINTS_AT_A_TIME = 1 << 19
 
 
 class Coverage(NamedTuple):
@@ -30,7 +30,7 @@ class Agreement(NamedTuple):
     first_hit: np.ndarray  # as `hit`, of the points that two reads span
     both_hit: np.ndarray  # the sum of the chances that two of its reads both hit
     telling: np.ndarray  # points under reads with no tie
-    piled: np.ndarray  # those under more such reads than is usual
+    pile: np.ndarray  # the sum of the logarithms of how many
 
 
 def coverage_of(references: References, tally: Tally) -> Coverage:
@@ -50,24 +50,32 @@ def coverage_of(references: References, tally: Tally) -> Coverage:
     return Coverage(np.where(count, count, np.maximum(np.diff(firsts), 1)), *marked)
 
 
-def agreement_of(references: References, tally: Tally, usual_pile: np.ndarray) -> Agreement:
+def agreement_of(references: References, tally: Tally) -> Agreement:
     firsts = references.grid[:, 0]
-    sums = np.zeros((len(Agreement._fields), len(usual_pile)))
+    sums = np.zeros((len(Agreement._fields), len(references.names)))
 
     def add(bounds: tuple[int, int]) -> None:
         own = firsts[bounds[0] : bounds[1] + 1]
-        counters = tally.counters[:, own[0] : own[-1]]
-        spanned = np.flatnonzero(counters[0] > 0)
-        edges = np.searchsorted(spanned, own - own[0])
-        spans, hits, sole = counters.take(spanned, axis=1).astype(float)
-        sizes, share = np.diff(edges), hits / spans
-        first_hit = share * (spans > 1)
-        values = (spans > 0, share, first_hit > 0, hits > 1, first_hit)
-        values += (share * (hits - 1) / np.maximum(spans - 1, 1), sole > 0)  # type: ignore[assignment]
-        values += (sole > np.repeat(usual_pile[slice(*bounds)], sizes),)  # type: ignore[assignment]
-        listed = np.flatnonzero(sizes)
-        sums[:, bounds[0] + listed] = np.add.reduceat(np.stack(values), edges[listed], axis=1)
+        spans, hits, sole = tally.counters[:, own[0] : own[-1]]
+
+        def total(rows: slice, points: np.ndarray, *values: np.ndarray) -> None:
+            """How many `points` each reference has, and the sums of `values` over them."""
+            edges = np.searchsorted(points, own - own[0])
+            sizes = np.diff(edges)
+            listed = np.flatnonzero(sizes)
+            each = (np.add.reduceat(row, edges[listed], dtype=float) for row in values)
+            sums[rows, bounds[0] + listed] = sizes[listed], *each
+
+        spanned = np.flatnonzero(spans > 0)
+        reads, hitting = spans[spanned], hits[spanned]
+        share = hitting / reads
+        total(np.s_[:2], spanned, share)
+        again = np.flatnonzero((reads > 1) & (hitting > 0))
+        others, share = hitting[again] - 1, share[again]
+        total(np.s_[2:6], spanned[again], others > 0, share, share * others / (reads[again] - 1))
+        telling = np.flatnonzero(sole > 0)
+        total(np.s_[6:], telling, np.log(sole[telling]))
 
     cuts = np.searchsorted(firsts, np.arange(0, firsts[-1], _POINTS_AT_A_TIME)).tolist()
-    parallel_map(add, pairwise([*cuts, len(usual_pile)]))
+    parallel_map(add, pairwise([*cuts, len(references.names)]))
     return Agreement(*sums)

@@ -6,6 +6,10 @@ from sbf_dask.backends.sums import LENGTH_BINS
 from sbf_dask.profiling.assigning import Classes, Marked
 from sbf_dask.profiling.table import spread_out
 from sbf_dask.storage.collection_file import References
+from sbf_dask.threads import parallel_map
+
+_POINTS_AT_A_TIME = 1 << 17
+_WAITING_MEMBERS, _WAITING_PARTS = 1 << 18, 256  # classes are merged in batches
 
 
 class Tally:
@@ -14,42 +18,40 @@ class Tally:
         self.totals = np.zeros(4 + LENGTH_BINS, np.int64)  # see `Assigned`
         self.tallies = np.zeros((len(references.names), 2), np.int64)  # see `Marks`
         self.covered, self.touched = np.zeros((2, -(-points // 32)), np.uint32)
-        self.counters = np.zeros((3, points), np.int64)
-        # Classes get their rows as they come. `_keys` is sorted, and `_rows` goes with it.
-        self._keys, self._rows = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self._sums = np.zeros((4, 0), np.int64)
-        self._sizes, self._members = [np.empty(0, np.uint32)], [np.empty(0, np.uint16)]
+        self.counters = np.zeros((3, points), np.uint32)
+        kinds = (np.uint64, np.int64, np.int64, np.uint16)
+        self._parts = [Classes(*map(np.empty, (0, (4, 0), 0, 0), kinds))]
 
     def add_marks(self, marked: Marked) -> None:
-        for total, (indices, values) in (
-            (self.covered, marked.covered),
-            (self.touched, marked.touched),
-        ):
-            total[indices] |= values[0]
         self.tallies[marked.tallies[0]] += marked.tallies[1]
-        for counter, values in zip(self.counters, marked.counters[1], strict=True):
-            np.add.at(counter, marked.counters[0], values.astype(np.int64))
+        self.covered[marked.covered[0]] |= marked.covered[1][0]
+        self.touched[marked.touched[0]] |= marked.touched[1][0]
+        points, counts = marked.counters
+
+        def add(start: int) -> None:
+            part = slice(start, start + _POINTS_AT_A_TIME)
+            for counter, more in zip(self.counters, counts, strict=True):
+                counter[points[part]] = counter.take(points[part]) + more[part]
+
+        parallel_map(add, range(0, len(points), _POINTS_AT_A_TIME))
 
     def add(self, totals: np.ndarray, classes: Classes) -> None:
         self.totals += totals
-        known, slots = len(self._keys), np.searchsorted(self._keys, classes.keys)
-        is_new, rows = np.ones(len(slots), np.bool_), np.empty(len(slots), np.int64)
-        if known:
-            is_new = self._keys.take(slots, mode="clip") != classes.keys
-            rows = self._rows.take(slots, mode="clip")
-        if added := int(np.count_nonzero(is_new)):
-            rows[is_new] = np.arange(known, known + added)
-            self._keys = np.insert(self._keys, slots[is_new], classes.keys[is_new])
-            self._rows = np.insert(self._rows, slots[is_new], rows[is_new])
-            self._sizes.append(classes.sizes[is_new])
-            self._members.append(classes.members[np.repeat(is_new, classes.sizes)])
-            if known + added > self._sums.shape[1]:
-                self._sums = np.pad(self._sums[:, :known], ((0, 0), (0, known + 2 * added)))
-        for total, values in zip(self._sums, classes.sums, strict=True):
-            np.add.at(total, rows, values)
+        self._parts.append(classes)
+        merged, *waiting = (len(part.members) for part in self._parts)
+        if sum(waiting) > max(merged, _WAITING_MEMBERS) or len(waiting) > _WAITING_PARTS:
+            self.classes()
 
     def classes(self) -> Classes:
-        sizes = np.concatenate(self._sizes).astype(np.int64)
-        begins, sizes = (np.cumsum(sizes) - sizes)[self._rows], sizes[self._rows]
-        members = np.concatenate(self._members)[spread_out(np, begins, sizes, int(sizes.sum()))]
-        return Classes(self._keys, self._sums.take(self._rows, axis=1), sizes, members)
+        keys, sums, sizes, members = (
+            np.concatenate(each, axis=-1) for each in zip(*self._parts, strict=True)
+        )
+        order = np.argsort(keys, kind="stable")  # which merges the sorted parts
+        keys = keys.take(order)
+        firsts = np.flatnonzero(np.diff(keys, prepend=np.uint64(0)))
+        lasts = np.append(firsts, len(keys))[1:] - 1
+        sums = np.stack([np.diff(row.take(order).cumsum().take(lasts), prepend=0) for row in sums])
+        begins, sizes = (np.cumsum(sizes) - sizes).take(order[firsts]), sizes.take(order[firsts])
+        members = members.take(spread_out(np, begins, sizes, int(sizes.sum())))
+        self._parts = [Classes(keys.take(firsts), sums, sizes, members)]
+        return self._parts[0]

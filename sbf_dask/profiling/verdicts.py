@@ -12,6 +12,7 @@ from sbf_dask.profiling.points import Agreement, Coverage, agreement_of, coverag
 from sbf_dask.profiling.results import Profile, ProfileRow
 from sbf_dask.profiling.tally import Tally
 from sbf_dask.storage.collection_file import CollectionFile
+from sbf_dask.threads import in_thread
 
 _LEAST_CELLS = 8
 _LEAST_SPREAD = 0.3  # of the cells that as many reads from the whole reference would touch
@@ -24,17 +25,13 @@ def profile_of(
     sample: str, paired: bool, tally: Tally, stored: CollectionFile, min_identity: float
 ) -> Profile:
     references, k, mates = stored.references, stored.config.k, 1 + paired
-    classes, lengths, matching = (
-        tally.classes(),
-        np.maximum(references.lengths, 1),
-        tally.tallies[:, 0],
+    sampled = in_thread(lambda: (coverage_of(references, tally), agreement_of(references, tally)))
+    classes, matching = tally.classes(), tally.tallies[:, 0]
+    shares = apportion(classes, tally.tallies, np.maximum(references.entries, 1), k)
+    depths, (coverage, agreement) = (
+        shares.bases / np.maximum(references.lengths, 1),
+        sampled.result(),
     )
-    shares, coverage = (
-        apportion(classes, tally.tallies, np.maximum(references.entries, 1), k),
-        coverage_of(references, tally),
-    )
-    depths = shares.bases / lengths
-    agreement = agreement_of(references, tally, usual_pile=2 + depths / _LEAST_SPREAD)
     identities, is_relative = _identities(agreement, shares, k, mates, min_identity)
     is_trace, is_narrow = _spread(coverage, shares, tally.totals[BASES])
     findings = {
@@ -42,7 +39,7 @@ def profile_of(
         "shared": ~shares.is_chosen,
         "trace": is_trace,
         "relative": is_relative,
-        "partial": is_narrow | _is_piled(agreement, shares),
+        "partial": is_narrow | _is_piled(agreement, shares, depths),
     }
     finding = np.select([*findings.values()], [*findings], "present")
 
@@ -103,7 +100,8 @@ def _spread(coverage: Coverage, shares: Shares, bases: int) -> tuple[np.ndarray,
     return is_trace & is_doubtful, is_narrow & is_doubtful
 
 
-def _is_piled(points: Agreement, shares: Shares) -> np.ndarray:
+def _is_piled(points: Agreement, shares: Shares, depths: np.ndarray) -> np.ndarray:
     """Whether the reads that tell a reference from its relatives keep to a few of its variants."""
     has_relatives = 2 * shares.shared > shares.best[FRAGMENTS]
-    return has_relatives & (points.piled >= 3) & (2 * points.piled > points.telling)
+    most = points.telling * np.log(2 + depths / _LEAST_SPREAD)
+    return has_relatives & (points.telling >= 3) & (points.pile > most)
