@@ -13,7 +13,7 @@ from sbf_dask.profiling.outputs import SummaryFiles, write_table
 from sbf_dask.profiling.results import Profile, SheetProfile, check_value
 from sbf_dask.profiling.samples import Settings, Task, run_tasks
 from sbf_dask.profiling.split import check_folder, check_spares, made_folder
-from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.inputs import FastxInput, read_together
 from sbf_dask.screening.names import check_name
 from sbf_dask.screening.sample_reads import SampleReads
 from sbf_dask.screening.samples import REPORTS, samples_of
@@ -144,6 +144,7 @@ class SheetProfileRequest:
         self, engine: Engine, stored: CollectionFile, progress: Progress | None
     ) -> SheetProfile:
         results: dict[str, object] = dict(self.reads)
+        read_together(self.sources)
         with ExitStack() as stack:
             for folder in filter(None, (self.outdir, self.split)):
                 stack.enter_context(made_folder(folder))

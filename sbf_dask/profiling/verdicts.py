@@ -33,13 +33,15 @@ def profile_of(
         sampled.result(),
     )
     identities, is_relative = _identities(agreement, shares, k, mates, min_identity)
-    is_trace, is_narrow = _spread(coverage, shares, tally.totals[BASES])
+    expected = coverage.points * -np.expm1(-shares.fragments / coverage.points)
+    spread = np.minimum((coverage.touched + 1) / (expected + 1), 1)
+    is_trace, is_narrow = _too_few_places(coverage, spread, shares, tally.totals[BASES])
     findings = {
         "repeats": shares.best[REPEATS] >= matching,
         "shared": ~shares.is_chosen,
         "trace": is_trace,
         "relative": is_relative,
-        "partial": is_narrow | _is_piled(agreement, shares, depths),
+        "partial": is_narrow | _is_piled(agreement, shares, depths / spread),
     }
     finding = np.select([*findings.values()], [*findings], "present")
 
@@ -87,21 +89,25 @@ def _identities(
     return identities, np.where(is_known, is_relative, is_short & (at_most < min_identity))
 
 
-def _spread(coverage: Coverage, shares: Shares, bases: int) -> tuple[np.ndarray, np.ndarray]:
+def _too_few_places(
+    coverage: Coverage, spread: np.ndarray, shares: Shares, bases: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Whether each reference's reads lie in too few places to judge, and in fewer than they should.
 
     Such reads may be a piece that another genome shares with it. But that genome would leave more
     reads than the piece does. Where the sample has none such, as with amplicons, a piece will do.
     """
-    expected = coverage.points * -np.expm1(-shares.fragments / coverage.points)
     is_trace = coverage.touched < np.minimum(_LEAST_CELLS, -(-coverage.points // 16))
-    is_narrow = coverage.touched < _LEAST_SPREAD * expected
+    is_narrow = spread < _LEAST_SPREAD
     is_doubtful = shares.bases <= bases - shares.bases[is_trace | is_narrow].sum()
     return is_trace & is_doubtful, is_narrow & is_doubtful
 
 
 def _is_piled(points: Agreement, shares: Shares, depths: np.ndarray) -> np.ndarray:
-    """Whether the reads that tell a reference from its relatives keep to a few of its variants."""
+    """Whether the reads that tell a reference from its relatives keep to a few of its variants.
+
+    They then lie deeper than its `depths`, which spread them over all its variants.
+    """
     has_relatives = 2 * shares.shared > shares.best[FRAGMENTS]
-    most = points.telling * np.log(2 + depths / _LEAST_SPREAD)
+    most = points.telling * np.log(2 + 1.2 * depths)
     return has_relatives & (points.telling >= 3) & (points.pile > most)

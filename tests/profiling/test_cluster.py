@@ -4,6 +4,7 @@ import pytest
 from distributed import Client
 
 from sbf_dask import DistributedCollection, ResourceError
+from sbf_dask.engine.dask import workers
 from sbf_dask.profiling import samples
 from sbf_dask.staging import Staging
 from tests.oracle import random_text
@@ -56,7 +57,8 @@ def test_entries_of_one_minimizer_may_lie_on_every_worker(client, tmp_path):
         assert [row.records for row in built.profile(tmp_path / "same.fa").rows] == [9] * 9
 
 
-def test_a_lost_worker_changes_nothing(world, client, caplog):
+def test_a_lost_worker_changes_nothing(world, client, caplog, monkeypatch):
+    monkeypatch.setattr(workers, "_REPLACEMENT_SECONDS", 0.1)  # no nanny will bring it back
     victims = [*client.cluster.workers.values()][:1]
 
     def lose(_):

@@ -106,6 +106,27 @@ def test_identical_references_share_their_reads_and_a_part_yields_to_the_whole(t
     assert found == pytest.approx({"part": 20, "whole": 2}, rel=0.15)
 
 
+def test_a_strain_with_a_few_of_its_relatives_variants_is_not_that_relative(tmp_path):
+    first = random_text(1, 40_000)
+    genomes = {"first": first, "second": mutated(2, first, 0.002)}
+    mosaic = {"x": genomes["second"][:5000] + first[5000:]}
+    profile = profile_of(collected(tmp_path, genomes), tmp_path, mosaic, {"x": 25}, errors=0.001)
+    assert [(row.reference, row.finding) for row in profile.rows] == [
+        ("first", "present"),
+        ("second", "partial"),
+    ]
+
+
+def test_flips_among_hundreds_of_close_variants_cost_no_depth(tmp_path):
+    ancestor = random_text(1, 3000)
+    genomes = {f"v{n}": mutated(n, ancestor, 0.003) for n in range(200)}
+    profile = profile_of(
+        collected(tmp_path, genomes), tmp_path, genomes, {"v7": 40, "v9": 10}, errors=0.01
+    )
+    found = {row.reference: row.depth for row in profile.rows if row.present}
+    assert found == pytest.approx({"v7": 40, "v9": 10}, rel=0.1)
+
+
 def test_a_duplication_in_one_strain_does_not_skew_its_relative(tmp_path):
     text = random_text(1, 30_000)
     genomes = {"major": text + text[:4000], "minor": mutated(1, text, 0.001)}

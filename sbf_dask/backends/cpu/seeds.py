@@ -1,11 +1,12 @@
 """Finding seeds and their entries: kernels/collection/seeds.cu on the CPU."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 
 from sbf_dask.backends.collection import FLANK_BITS, KEY_BITS, PLACE_BITS, SEED_MARGIN, SEED_STRIDE
-from sbf_dask.backends.cpu.intrinsics import inlined, prefetch
+from sbf_dask.backends.cpu.intrinsics import inlined, pointer, prefetch
 from sbf_dask.backends.cpu.repeats import dust_pairs, has_tandem_repeat, lowest_bits
 from sbf_dask.backends.cpu.scheme import (
     SPAN,
@@ -32,11 +33,33 @@ def _key_of(mmer: Any) -> Any:
     return key ^ key >> u64(21)
 
 
-@compiled(_nrt=False)
-def _worth_of(scheme: Scheme, kmer: Any, lowest: Any, worths: np.ndarray) -> int:
-    return (
-        0 if has_tandem_repeat(scheme, kmer, lowest) else worths[dust_pairs(scheme, kmer, lowest)]
-    )
+class _Lengths(NamedTuple):
+    """What the tests for repeats need of a `Scheme`. As constants, they unroll into vector code."""
+
+    k: int
+    s: int
+    symbol_bits: int
+
+
+_USUAL = _Lengths(31, 28, 2)
+
+
+@njit(inline="always")
+def _weigh(lengths: Any, kmers: np.ndarray, worths: np.ndarray, shapes: np.ndarray) -> None:
+    lowest = lowest_bits(lengths)
+    for seed in range(len(shapes)):
+        shapes[seed] |= u64(worths[dust_pairs(lengths, kmers[seed], lowest)]) << u64(56)
+    for seed in range(len(shapes)):
+        if has_tandem_repeat(lengths, kmers[seed], lowest):
+            shapes[seed] &= low_bits(56)
+
+
+@compiled()
+def _add_worths(k: int, s: int, kmers: np.ndarray, worths: np.ndarray, shapes: np.ndarray) -> None:
+    if k == _USUAL.k and s == _USUAL.s:
+        _weigh(_USUAL, kmers, worths, shapes)
+    else:
+        _weigh(_Lengths(k, s, 2), kmers, worths, shapes)
 
 
 @compiled()
@@ -74,7 +97,7 @@ def find_seeds(
     codes, chosen, orders = tile.run_starts, tile.edges, np.empty(SPAN, np.uint64)
     names, shapes = np.empty(stop - start, np.uint64), np.empty(stop - start, np.uint64)
     positions, count = np.empty(stop - start, np.uint32), 0
-    lowest = lowest_bits(scheme)
+    middles = np.empty(stop - start, np.uint64)
     for owned in range(start, stop, SEED_STRIDE):
         lead = SEED_MARGIN if owned else 0
         load(scheme, tile, text[0], text[1], text[2], owned - lead)
@@ -106,17 +129,17 @@ def find_seeds(
             else:
                 shape = left | right << u64(FLANK_BITS) | u64(2 * (11 * before + after) << 40)
             if len(worths):
-                middle = forward[at - flank + (first + last) // 2] & low_bits(2 * k)
-                shape |= u64(
-                    first | last << 4 | _worth_of(scheme, middle, lowest, worths) << 8
-                ) << u64(48)
+                middles[count] = forward[at - flank + (first + last) // 2] & low_bits(2 * k)
+                shape |= u64(first | last << 4) << u64(48)
             names[count], shapes[count], positions[count] = _key_of(mmer), shape, owned - lead + at
             count += 1
+    if len(worths):
+        _add_worths(k, scheme.s, middles, worths, shapes[:count])
     return names[:count].copy(), shapes[:count].copy(), positions[:count].copy()
 
 
 @inlined
-def _first_from(words: np.ndarray, low: int, high: int, key: Any) -> int:
+def _first_from(words: Any, low: int, high: int, key: Any) -> int:
     while low < high:
         middle = (low + high) >> 1
         is_below = words[u64(2 * middle)] >> u64(PLACE_BITS) < key
@@ -147,6 +170,6 @@ def look_up(
         key, begin, end = keys[seed], 0, 0
         bucket = np.int64(key >> u64(shift)) - first_bucket
         if 0 <= bucket < len(firsts) - 1:
-            begin = _first_from(words, firsts[bucket], firsts[bucket + 1], key)
-            end = _first_from(words, begin, firsts[bucket + 1], key + u64(1))
+            begin = _first_from(pointer(words), firsts[bucket], firsts[bucket + 1], key)
+            end = _first_from(pointer(words), begin, firsts[bucket + 1], key + u64(1))
         begins[seed], sizes[seed] = begin, end - begin
