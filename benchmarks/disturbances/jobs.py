@@ -25,6 +25,7 @@ class Command(NamedTuple):
     texts: tuple[str, ...] = ()
     stored: tuple[str, ...] = ()
     streamed: tuple[str, ...] = ()  # outputs that may be pipes
+    takes_pipes: bool = True
 
 
 _MATES = ("1.fq", "2.fq")
@@ -43,12 +44,17 @@ COMMANDS = {
         *(_MATES, ("a.sbf",), ("m.fq", "u1.fq.gz", "u2.fq.gz")),
     ),
     "screen --samples": Command(
-        "screen a.sbf --samples sheet.csv --outdir out", _MATES, ("a.sbf",)
+        "screen a.sbf --samples sheet.csv --outdir out", _MATES, ("a.sbf",), takes_pipes=False
     ),
     "index": Command("index {0} {1} -o out/x.sai", ("a.fa", "b.fa")),
     "locate": Command(
         "locate a.sai {0} -o out/x.paf --summary out/x.json",
         *(("1.fq",), ("a.sai",), ("x.paf", "x.json")),
+    ),
+    "collect": Command("collect {0} {1} -o out/x.sbc", ("a.fa", "b.fa"), takes_pipes=False),
+    "profile": Command(
+        "profile a.sbc {0} {1} -o out/x.tsv --report out/r.tsv",
+        *(_MATES, ("a.sbc",), ("r.tsv", "x.tsv")),
     ),
 }
 FILE_FORMS = ("plain", "gzip", "BGZF")
@@ -73,7 +79,7 @@ def make_inputs(folder):
 def make_stored(folder, name):
     """Once, and only if a job needs it."""
     if not (folder / name).exists():
-        verb = ["index"] if name.endswith(".sai") else ["build", "--size=256KiB"]
+        verb = {"sai": ["index"], "sbc": ["collect"], "sbf": ["build", "--size=256KiB"]}[name[-3:]]
         words = [*SBF_DASK, *verb, f"{name[0]}.fa", "-o", name, "--backend=cpu", "-q"]
         subprocess.run(words, cwd=folder, check=True)
 

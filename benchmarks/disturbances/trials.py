@@ -32,7 +32,7 @@ class Plan(NamedTuple):
         fault = chance.choice([*FAULTS])
         while True:
             command, workers = chance.choice([*COMMANDS]), chance.choice(_WORKERS)
-            is_pipeable = COMMANDS[command].texts and command != "screen --samples"
+            is_pipeable = COMMANDS[command].texts and COMMANDS[command].takes_pipes
             form = chance.choice(FILE_FORMS + PIPE_FORMS if is_pipeable else FILE_FORMS)
             if FAULTS[fault][1](COMMANDS[command], form, workers):
                 # Late moments are drawn more often, since the first half goes on loading code.
