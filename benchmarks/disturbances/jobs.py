@@ -51,7 +51,7 @@ COMMANDS = {
         "locate a.sai {0} -o out/x.paf --summary out/x.json",
         *(("1.fq",), ("a.sai",), ("x.paf", "x.json")),
     ),
-    "collect": Command("collect {0} {1} -o out/x.sbc", ("a.fa", "b.fa"), takes_pipes=False),
+    "collect": Command("collect {0} {1} -o out/x.sbc", ("a.fa", "b.fa")),
     "profile": Command(
         "profile a.sbc {0} {1} -o out/x.tsv --report out/r.tsv",
         *(_MATES, ("a.sbc",), ("r.tsv", "x.tsv")),

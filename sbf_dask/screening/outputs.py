@@ -18,7 +18,7 @@ from sbf_dask.screening.bam_header import anonymous_header, joined_header
 from sbf_dask.screening.job import Screened
 from sbf_dask.screening.selection import BAM, Encoded, Outlet
 from sbf_dask.screening.summary import ScreenSummary
-from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
 from sbf_dask.storage.compression import compression_of
 
 logger = logging.getLogger(__name__)
@@ -112,6 +112,7 @@ class SampleWriter:
         self._files = [
             ReadFile(outputs.open(target), target, headers, new_name) for target in targets
         ]
+        self._has_pipes = any(map(is_stream, targets))  # whose writes an interrupt must reach
         self._written = 0
         self._has_warned = False
 
@@ -130,7 +131,7 @@ class SampleWriter:
         if screened.summary.records:
             self.summary += screened.summary
         arguments = (self._files, screened.encoded, repeat(self._written))
-        if sum(bool(encoded.pieces) for encoded in screened.encoded) > 1:
+        if not self._has_pipes and sum(bool(each.pieces) for each in screened.encoded) > 1:
             # One core cannot write as fast as a GPU deflates.
             with ThreadPoolExecutor(len(self._files)) as threads:
                 list(threads.map(ReadFile.add, *arguments))
