@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sbf_dask.config import SHARD_BITS, Config
 
 _OVERFULL_RATE = 0.01
-_FEW_BITS_PER_KMER = 16  # below this, false matches climb steeply: see docs/accuracy.md
+_FEW_BITS_PER_KMER = 16  # below this, noisy reads are found less often: see docs/accuracy.md
 
 logger = logging.getLogger(__name__)
 
