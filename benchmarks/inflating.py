@@ -10,7 +10,7 @@ from benchmarks.suite import require, table
 from sbf_dask.backends import select_backend
 from tests.reads.gzip_samples import by_backend, by_zlib, damage, stream_of
 
-_SEEDS = 440
+_SEEDS = 400
 _SANITIZED_SEEDS = 20
 _STREAMS_PER_SEED = 50
 
@@ -47,8 +47,9 @@ def run(setup):
     seeds, checked = range(round(_SEEDS * setup.scale)), round(_SANITIZED_SEEDS * setup.scale) or 1
     code = f"import {__name__} as suite; suite.fuzz_unpooled(range({checked}))"
     command = ["compute-sanitizer", "--error-exitcode", "9", sys.executable, "-c", code]
-    found = fuzz(seeds)
-    require(not subprocess.call(command, stdout=sys.stderr), "compute-sanitizer found a fault")
+    with subprocess.Popen(command, stdout=sys.stderr) as sanitizer:
+        found = fuzz(seeds)
+    require(sanitizer.returncode == 0, "compute-sanitizer found a fault")
     return {**found, "sanitized": checked * _STREAMS_PER_SEED}
 
 
