@@ -22,7 +22,7 @@ from sbf_dask.bloom.reports import InsertSummary, QuerySummary, RecordHits
 from sbf_dask.config import SHARD_BITS, Config, check_config, shards_for
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
-from sbf_dask.engine.run import Job
+from sbf_dask.engine.run import Done, Job
 from sbf_dask.errors import UsageError
 from sbf_dask.occupancy import Occupancy
 from sbf_dask.reads.inputs import Input, Sources, fastx_inputs
@@ -192,8 +192,8 @@ class FilterOperations(ABC):
         return RecordsInput(*arrays.host_records(data, ranges), self.config.alphabet.symbol_width)
 
     def _answers(
-        self, job: Job, source: Input, changes: bool = False
-    ) -> Generator[Any, None, None]:
+        self, job: Job[Any, Done[Value]], source: Input, changes: bool = False
+    ) -> Generator[Value, None, None]:
         engine = self._engine(changes=changes)
         return (answer.value for _, answer in results(engine.map(job, [source], engine.cutting())))
 

@@ -5,6 +5,7 @@ import logging
 import click
 
 from sbf_dask.bloom.calling import Call
+from sbf_dask.bloom.internal import query_of
 from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import call_options, job_options, placement_option
 from sbf_dask.cli.results import pipe_needed, write_summary
@@ -48,7 +49,7 @@ def query(
     with pipe_needed(summary is not None), last_step(), AtomicOutputs([output, summary]) as outputs:
         with job.session() as session, session.load(filter_path, placement) as loaded:
             progress = session.bars.add("Querying", inputs, beside=output)
-            totals = loaded._query(inputs, call, progress).write(outputs, output)
+            totals = query_of(loaded, inputs, call, progress).write(outputs, output)
         provenance = {name_of_file(filter_path): loaded.provenance}
         write_summary(outputs, summary, totals, provenance=provenance)
     logger.info(

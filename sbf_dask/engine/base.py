@@ -6,12 +6,11 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
-from sbf_dask.engine.cursor import Cursor, Event, Executor, Position, R
+from sbf_dask.engine.cursor import Cursor, Event, Executor, Position
 from sbf_dask.engine.host_work import report_host_work
 from sbf_dask.engine.recovery import recovering
-from sbf_dask.engine.run import Context, Job
+from sbf_dask.engine.run import C, Job, R
 from sbf_dask.errors import UsageError, WorkerLostError, shortages
 from sbf_dask.interrupts import check_interrupt
 from sbf_dask.reads.chunker import Cutting
@@ -65,8 +64,8 @@ class Engine(ABC):
 
     def map(
         self,
-        job: Callable[[Context, Any], R],
-        inputs: Sequence[Input],
+        job: Job[C, R],
+        inputs: Sequence[Input[C]],
         cutting: Cutting,
         progress: Progress | None = None,
         resume: Mapping[int, Position] | None = None,

@@ -4,16 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import islice
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol
 
-from sbf_dask.engine.run import Extent, FeedTicket, Result
+from sbf_dask.engine.run import Extent, FeedTicket, R
 from sbf_dask.errors import InputError, WorkerLostError
 from sbf_dask.reads.chunk import ChunkError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
 from sbf_dask.threads import in_thread
-
-R = TypeVar("R", bound=Result)
 
 
 class Event(NamedTuple, Generic[R]):

@@ -7,7 +7,8 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import IO
 
-from sbf_dask.engine.cursor import Event, R
+from sbf_dask.engine.cursor import Event
+from sbf_dask.engine.run import R
 from sbf_dask.errors import writing
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from sbf_dask.backends.interface import Backend
 from sbf_dask.errors import WorkerLostError
@@ -46,10 +46,14 @@ class Result(Protocol):
     def extent(self) -> Extent: ...
 
 
-class Done(NamedTuple):
+C = TypeVar("C")  # a chunk
+R = TypeVar("R", bound=Result)
+
+
+class Done(NamedTuple, Generic[Value]):
     """The result of a job that gives one value."""
 
-    value: Any
+    value: Value
     extent: Extent = Extent()
 
 
@@ -71,7 +75,7 @@ class Context:
 
 # Picklable, and sent to each worker once. It is called within a `Backend.slot`, may be called
 # twice for one chunk, and returns host data only.
-Job = Callable[[Context, Any], Result]
+Job = Callable[[Context, C], R]
 
 
 class FeedTicket(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from sbf_dask.alphabet import DNA
 from sbf_dask.backends import dna
 from sbf_dask.backends.base import HIT, VALID, Symbols
+from sbf_dask.bloom.internal import engine_of
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine
@@ -41,11 +42,11 @@ def filtered_engine(
             name = os.fspath(filter)
             check_filter_config(name, FilterFile.open(filter).config, k)
             filter = stack.enter_context(load(filter))
-        elif isinstance(filter, FilterOperations) and engine.runs_with(filter._engine()):
+        elif isinstance(filter, FilterOperations) and engine.runs_with(engine_of(filter)):
             check_filter_config(name, filter.config, k)
         else:
             raise UsageError("filter must be a path, or a filter that runs where the index does")
-        engine = filter._engine()
+        engine = engine_of(filter)
         prove_filter(name, engine, file)
         yield engine
 

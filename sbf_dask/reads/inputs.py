@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
-from typing import IO, Any, Protocol
+from typing import IO, Any, Protocol, TypeVar
 
 from zlib_ng import zlib_ng
 
@@ -28,6 +28,7 @@ from sbf_dask.reads.windows import StreamWindow, TextWindow
 from sbf_dask.staging import MAX_CHUNK_BYTES
 from sbf_dask.threads import core_count
 
+AnyChunk = TypeVar("AnyChunk", covariant=True)
 Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]
 
@@ -46,7 +47,7 @@ class Access(Enum):
     ONCE = "only the process that was given it can read it, and only once"
 
 
-class Input(Protocol):
+class Input(Protocol[AnyChunk]):
     """Anything that a job can be mapped over. It must be picklable if it is a STREAM."""
 
     @property
@@ -56,7 +57,7 @@ class Input(Protocol):
     def files(self) -> tuple[StoredFile, ...]:
         """What the workers must be able to read."""
 
-    def chunks(self, cutting: Cutting) -> Generator[Any, None, None]: ...
+    def chunks(self, cutting: Cutting) -> Generator[AnyChunk, None, None]: ...
 
 
 @dataclass(frozen=True)

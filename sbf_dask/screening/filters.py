@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from sbf_dask.bloom.internal import engine_of, fingerprint_of
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.bloom.unjudged import warn_if_many
 from sbf_dask.engine.base import Engine
@@ -36,7 +37,7 @@ class NamedFilters:
         return cls(tuple(filters), tuple(filters.values()))
 
     def engine(self) -> Engine:
-        return self.filters[0]._engine(*self.filters[1:])
+        return engine_of(*self.filters)
 
     def empty_summary(self, paired: bool) -> ScreenSummary:
         counts = tuple(map(FilterCounts, self.names))
@@ -53,5 +54,5 @@ class NamedFilters:
 
     def fingerprints(self) -> dict[str, str]:
         return {
-            name: each._fingerprint() for name, each in zip(self.names, self.filters, strict=True)
+            name: fingerprint_of(each) for name, each in zip(self.names, self.filters, strict=True)
         }

@@ -25,6 +25,7 @@ from sbf_dask.engine.dask import settings, workers
 from sbf_dask.engine.dask.owner import ShardOwner
 from sbf_dask.staging import Staging
 from sbf_dask.table import Table
+from tests.oracle import stored_payload
 
 ROOT = Path(__file__).parents[2]
 SIZE_BYTES = 1 << 20
@@ -371,8 +372,8 @@ def test_a_checkpoint_of_a_changed_input_is_not_resumed(backend, caplog):
         built.insert_fastx("new.fa", **options)
         built.save("out.sbf")
     assert "starting anew" in caplog.text
-    Path("new.fa").unlink()
-    assert_written_as_expected("sbf")
+    assert written() == ["new.fa", "out.sbf"]
+    assert stored_payload(Path("out.sbf")) == stored_payload(Path("expected.sbf"))
 
 
 @pytest.mark.parametrize(
