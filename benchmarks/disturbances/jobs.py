@@ -94,12 +94,15 @@ def _bgzf(data):
 
 
 def content_digest(name, data):
-    """Of what must not depend on the input's form: a stored file's payload, or the text."""
+    """Of what must not depend on the input's form: a payload, or text less inputs' names."""
     if name.endswith(".gz"):
         data = gzip.decompress(data)
     elif data.startswith(b"\x89SBF"):
         offset, size = struct.unpack_from("<IQ", data, 12)
         data = data[offset : offset + size]
+    elif b"file" in (columns := data.partition(b"\n")[0].split(b"\t")):
+        at, rows = columns.index(b"file"), (line.split(b"\t") for line in data.split(b"\n"))
+        data = b"\n".join(b"\t".join(row[:at] + row[at + 1 :]) for row in rows)
     return hashlib.sha256(data).hexdigest()
 
 
