@@ -250,7 +250,7 @@ def test_a_worker_that_comes_back_on_its_old_port_is_known_to_be_empty(backend):
 
 
 def test_a_pause_of_the_whole_job_is_not_taken_for_a_hung_worker(start_job):
-    words = ("query", "expected.sbf", "-", "-o", "out.tsv", *SMALL_CHUNKS)
+    words = ("query", "expected.sbf", "-", "-o", "out.tsv", "--workers=2", *SMALL_CHUNKS)
     job = start_job(*words, DASK_SBF_DASK__DEADLINE="3")
     reads = Path("reads.fq").read_bytes()
     job.stdin.write(reads[:-1000])
