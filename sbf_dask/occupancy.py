@@ -45,8 +45,8 @@ class Occupancy:
             self.warn_if_overfull(name)
         elif self.bits_per_kmer < _FEW_BITS_PER_KMER:
             logger.warning(
-                "%s is getting too full: it has about %d bits for each k-mer, and below %d foreign "
-                "reads match much more often; build all its references again, at a larger size",
+                "%s is getting too full: it has about %d bits for each k-mer, and below %d more "
+                "reads are called wrongly; build all its references again, at a larger size",
                 *(name, self.bits_per_kmer, _FEW_BITS_PER_KMER),
             )
 
