@@ -37,6 +37,8 @@ from sbf_dask.reads.streams import Piece, Stored
 from sbf_dask.threads import parallel_map
 
 _HOST_COMPRESS_BYTES = 2 << 20
+_DEFLATE_BYTES_PER_BYTE = 10  # of a chunk, for each call: enough to take half of it at once
+_LEAST_DEFLATE_BYTES = 16 << 20
 
 
 def unpooled(size_bytes: int) -> Array:
@@ -81,6 +83,7 @@ class GpuBackend:
         self._pool.set_limit(size=staging_memory or 0)
         self._idle_streams: dict[str, list[Any]] = {}  # by role
         self._deflating = threading.Semaphore(2)
+        self._least_deflate_bytes = min(_LEAST_DEFLATE_BYTES, (staging_memory or 1 << 62) // 8)
         self._index_pool = cupy.cuda.MemoryPool()
         for pool in (self._pool, self._index_pool):
             weakref.finalize(self, _empty_pool, self.device, pool).atexit = False
@@ -182,12 +185,12 @@ class GpuBackend:
         self, text: Array, starts: Array, stops: Array, compression: str | None
     ) -> list[np.ndarray]:
         joined = parser.join_spans(text, starts, stops)
-        if compression == ".gz" and len(joined) and deflater.library():
+        memory = max(_DEFLATE_BYTES_PER_BYTE * len(text), self._least_deflate_bytes)
+        is_ours = compression == ".gz" and len(joined) and deflater.library()
+        if is_ours and (count := deflater.parts_within(len(joined), memory)):
             self.finish_slot()
-            parts = 1 if 2 * len(joined) <= len(text) else 2
-            bounds = [len(joined) * part // parts for part in range(parts + 1)]
-            halves = (joined[start:stop] for start, stop in pairwise(bounds) if start < stop)
-            return [piece for half in halves for piece in self._deflated(half)]
+            bounds = pairwise(len(joined) * part // count for part in range(count + 1))
+            return [piece for start, stop in bounds for piece in self._deflated(joined[start:stop])]
         pieces = transfers.download_pieces(joined)
         if compression is None:
             return pieces
@@ -197,7 +200,7 @@ class GpuBackend:
         return [np.frombuffer(part, np.uint8) for part in packed]
 
     def _deflated(self, text: Array) -> list[np.ndarray]:
-        """Two calls keep the GPU full. Each has at most half a chunk, as it takes much memory."""
+        """Two calls keep the GPU full, and more would take too much memory."""
         with self._deflating, self.slot("deflate"):
             blocks = deflater.deflate(text)
         return transfers.download_pieces(blocks)

@@ -1,6 +1,7 @@
 """BGZF on the device. nvCOMP deflates each block, and kernels/gzip/framing.cu does the rest."""
 
 import ctypes
+import itertools
 import logging
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 _ALGORITHM = 2  # the fastest that shrinks reads as well as `gzip -1` does
 _LEAST_BYTES, _MOST_BYTES = 1 << 14, 1 << 15  # of text in a block
 _BLOCKS_TO_FILL_A_GPU = 4096
+_SCRATCH_BYTES_PER_BLOCK = 321 << 10
 _FRAME_BYTES = 26
 _STORED_HEADER_BYTES = 5
 
@@ -46,13 +48,30 @@ def _call(name: str, *arguments: object) -> None:
         raise ResourceError(f"nvCOMP failed with status {status}; choose another compression")
 
 
-def deflate(text: Array) -> Array:
-    """BGZF blocks without an end marker. It takes 19 times the text in memory.
+def _block_bytes(size: int) -> int:
+    """However few the blocks, a call lasts as long as one of them takes: 3 ms for each 16 KiB.
 
-    However few blocks there are, a call lasts as long as one of them takes: 3 ms for each 16 KiB.
     So they are smaller than BGZF allows, at a cost of 1 to 3% in size.
     """
-    block_bytes = min(max(len(text) // _BLOCKS_TO_FILL_A_GPU, _LEAST_BYTES), _MOST_BYTES, len(text))
+    return min(max(size // _BLOCKS_TO_FILL_A_GPU, _LEAST_BYTES), _MOST_BYTES, size)
+
+
+def _memory(size: int) -> int:
+    """What `deflate` takes, with nvCOMP 6.0: 19 to 29 times a large text."""
+    block_bytes = _block_bytes(size)
+    return -(-size // block_bytes) * (_SCRATCH_BYTES_PER_BLOCK + 17 * block_bytes // 2)
+
+
+def parts_within(size: int, memory: int) -> int | None:
+    """The fewest equal parts of a text that take at most `memory` each. None if no block fits."""
+    if _memory(min(size, _LEAST_BYTES)) > memory:
+        return None
+    return next(parts for parts in itertools.count(1) if _memory(-(-size // parts)) <= memory)
+
+
+def deflate(text: Array) -> Array:
+    """BGZF blocks without an end marker."""
+    block_bytes = _block_bytes(len(text))
     bounds = np.append(np.arange(0, len(text), block_bytes), len(text))
     count, plain = len(bounds) - 1, np.diff(bounds)
     options, stream = _Options(_ALGORITHM), c_void_p(cupy.cuda.get_current_stream().ptr)

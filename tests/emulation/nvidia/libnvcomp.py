@@ -10,9 +10,14 @@ def _items(pointer, count, kind=ctypes.c_uint64):
     return np.ctypeslib.as_array((kind * count).from_address(pointer.value))
 
 
+def _scratch(count, most):
+    """As release 6.0 answers for algorithm 2."""
+    return count.value * (327_696 + 5 * most.value)
+
+
 class _Library:
     def nvcompBatchedDeflateCompressGetTempSize(self, count, most, options, answer, total, stream):
-        answer._obj.value = 15 * count.value * most.value
+        answer._obj.value = _scratch(count, most)
         return 0
 
     def nvcompBatchedDeflateCompressGetMaxOutputChunkSize(self, most, options, answer):
@@ -22,7 +27,7 @@ class _Library:
     def nvcompBatchedDeflateCompressAsync(
         self, sources, sizes, most, count, scratch, room, targets, results, options, statuses, _
     ):
-        assert ctypes.sizeof(options) == 64 and room.value >= 15 * count.value * most.value
+        assert ctypes.sizeof(options) == 64 and room.value >= _scratch(count, most)
         plan = zip(
             *(_items(each, count.value).tolist() for each in (sources, sizes, targets)), strict=True
         )
