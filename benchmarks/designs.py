@@ -102,7 +102,7 @@ def tables(results):
         "interleaved": "An interleaved Bloom filter, 3 hashes",
     }
     size = max(each["bits_per_kmer"] for each in results.values())
-    cell = "{gkmers_per_second:.3g}; {false_hits_per_read:.3g}"
+    cell = "{gkmers_per_second:.3g}; {false_hits_per_read:,.1f}"
     rows = [
         [name, f"{size:.0f}" if design == "exact" else BITS_PER_KMER]
         + [cell.format(**each[design]) for each in results.values()]

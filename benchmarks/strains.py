@@ -1,9 +1,9 @@
 """Telling real strains apart: mixtures of Debian's ragout-examples, beside Kraken2."""
 
 import gzip
+import resource
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,25 @@ from sbf_dask import Collection
 from sbf_dask.threads import core_count
 
 GENOMES = Path("/usr/share/doc/ragout/examples")
+CLOSEST = [
+    ("DH1", "MG1655-K12"),
+    ("H1", "O1_Inaba"),
+    ("H1", "O1_biovar"),
+    ("COL", "USA300_FPR3757"),
+]
 MIXTURES, ERRORS = 20, 0.005
+
+
+def _cpu_seconds():
+    """Of the commands so far. Unlike the clock, it does not depend on the number of cores."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _command(*words):
+    start = _cpu_seconds()
+    command_seconds(*words, "--backend", "cpu", "-q")
+    return _cpu_seconds() - start
 
 
 class Strains:
@@ -65,19 +83,19 @@ class Kraken:
         )
         (folder / "all.fa").write_bytes(b"".join(records))
         self.common = ["--db", folder, "--threads", core_count()]
-        start = time.perf_counter()
+        start = _cpu_seconds()
         for step in (["--add-to-library", folder / "all.fa"], ["--build"]):
             self._run("kraken2-build", *step)
-        self.build_seconds = time.perf_counter() - start
+        self.build_seconds = _cpu_seconds() - start
 
     def _run(self, *words):
         subprocess.run([*map(str, [*words, *self.common])], check=True, capture_output=True)
 
     def classify(self, paths):
         """Seconds; each strain's pairs; and depths, with a species' pairs shared as those are."""
-        report, start = self.folder / "report", time.perf_counter()
+        report, start = self.folder / "report", _cpu_seconds()
         self._run("kraken2", "--paired", "--output", "-", "--report", report, *paths)
-        seconds = time.perf_counter() - start
+        seconds = _cpu_seconds() - start
         rows = (line.split("\t") for line in report.read_text().splitlines())
         clades = {int(row[4]): int(row[1]) for row in rows}
         own = np.array([clades.get(100 + n, 0) for n in range(len(self.parents))])
@@ -100,11 +118,9 @@ def scores(truth, present, depths):
     }
 
 
-def _profile(path, reads, backend, names):
+def _profile(path, reads, names):
     output = path.with_suffix(".tsv")
-    seconds = command_seconds(
-        *SBF_DASK, "profile", path, *reads, "-o", output, "--backend", backend, "-q"
-    )
+    seconds = _command(*SBF_DASK, "profile", path, *reads, "-o", output)
     rows = {row[0]: row for row in map(str.split, output.read_text().splitlines())}
     present = [name in rows and rows[name][1] == "1" for name in names]
     return seconds, present, [float(rows[name][5]) if name in rows else 0 for name in names]
@@ -140,20 +156,34 @@ def _strangers(folder, strains, backend):
     return called
 
 
+def _closest(folder, strains, backend):
+    """The depth found for a strain at depth 0.5, beside its closest relative at 5."""
+    reads, found = [folder / f"closest_{mate}.fq" for mate in (1, 2)], {}
+    with Collection.load(folder / "strains.sbc", backend) as whole:
+        for seed, pair in enumerate(CLOSEST + [pair[::-1] for pair in CLOSEST]):
+            depths = [{pair[0]: 0.5, pair[1]: 5}.get(name, 0) for name in strains.names]
+            strains.write(reads, np.array(depths), 100 + seed)
+            profile = whole.profile(*reads)
+            found[" beside ".join(pair)] = (
+                set(profile.present) == set(pair),
+                profile.row(pair[0]).depth,
+            )
+    return found
+
+
 def run(setup):
     folder, strains = setup.folder / "strains", Strains()
     folder.mkdir(exist_ok=True)
     path, reads = folder / "strains.sbc", [folder / f"mixture_{mate}.fq" for mate in (1, 2)]
-    build = command_seconds(
-        *SBF_DASK, "collect", *strains.paths, "-o", path, "--backend", setup.backend
-    )
+    for _ in range(2):  # the first may compile
+        build = _command(*SBF_DASK, "collect", *strains.paths, "-o", path)
     kraken = Kraken(folder / "kraken", strains)
     truth, ours, theirs = [], [], []
     for seed in range(max(round(MIXTURES * setup.scale), 1)):
         truth.append(strains.write(reads, strains.depths(seed), seed))
         if not seed:  # so that no timed run compiles
-            _profile(path, reads, setup.backend, strains.names)
-        ours.append(_profile(path, reads, setup.backend, strains.names))
+            _profile(path, reads, strains.names)
+        ours.append(_profile(path, reads, strains.names))
         theirs.append(kraken.classify(reads))
     our_seconds, present, depths = zip(*ours, strict=True)
     their_seconds, pairs, their_depths = map(np.array, zip(*theirs, strict=True))
@@ -173,6 +203,7 @@ def run(setup):
             **{"bytes": (kraken.folder / "hash.k2d").stat().st_size, "least_pairs": least},
         },
         "kraken_any_read": scores(truth, pairs > 0, their_depths),
+        "closest": _closest(folder, strains, setup.backend),
         "strangers": _strangers(folder, strains, setup.backend),
     }
 
@@ -185,8 +216,8 @@ def tables(results):
         "Strains called present falsely": "{false}",
         "Depths within 20%": "{depth_within_20} of {true}",
         "Depth error: median, worst": "{median_depth_error:.1%}, {worst_depth_error:.0%}",
-        f"All mixtures, {results['bases'] / 1e6:.0f} Mbase, as whole commands": "{seconds:.0f} s",
-        "Building": "{build_seconds:.0f} s",
+        f"All mixtures, {results['bases'] / 1e6:.0f} Mbase, CPU time": "{seconds:.0f} s",
+        "Building, CPU time": "{build_seconds:.0f} s",
     }
     lines = [[label, *(form.format(**tool) for tool in tools)] for label, form in rows.items()]
     lines.append(["Size", *(f"{tool['bytes'] / 1e6:.0f} MB" for tool in tools)])
@@ -204,5 +235,12 @@ def tables(results):
     ]
     return {
         "strains": table(header, lines),
+        "closest": table(
+            ["Strain at 0.5, beside one at 5", "Both present, and no other", "Its depth"],
+            [
+                [pair, "yes" if right else "no", f"{depth:.2f}"]
+                for pair, (right, depth) in results["closest"].items()
+            ],
+        ),
         "strangers": table(["Reads", "Present", "First row, and its identity"], strangers),
     }

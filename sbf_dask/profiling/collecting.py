@@ -19,7 +19,7 @@ import numpy as np
 from sbf_dask.bloom.history import SourceChecksums
 from sbf_dask.bloom.omissions import Omissions
 from sbf_dask.bloom.sizing import no_kmers_error
-from sbf_dask.config import SHARD_BYTES, Config
+from sbf_dask.config import SHARD_BYTES, Config, whole_number
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, ResourceError, UsageError, size_text, writing
@@ -178,7 +178,8 @@ class CollectRequest:
 def _room(engine: Engine, worker_memory: int | None) -> tuple[Staging, int]:
     """Chunks that the workers have room for, and the bytes that they could give a collection."""
     free, backend = engine.room()
-    free = min(free, worker_memory or free)
+    if worker_memory is not None:
+        free = min(free, whole_number("worker_memory", worker_memory, 1, why=" bytes"))
     choices = list(engine.staging.choices(backend))
     fitting = next((each for each in choices if each.reserve_bytes(backend) <= free), choices[-1])
     return fitting, engine.devices * max(free - choices[-1].reserve_bytes(backend), 0)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,8 @@ _KEY_COLUMNS = (
 )
 _OTHER_ENDING = re.compile(r"(\.(mfa|frn|seq|txt))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE)
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Naming:
@@ -53,7 +56,7 @@ class Naming:
         if sources is None:
             sources = _listed_files(rows, has_header, folder)
         inputs = [source.as_reference() for source in fastx_inputs(sources)]
-        file_labels, record_labels = _sorted_out(rows, inputs, folder, sheet or "labels")
+        file_labels, record_labels = _sorted_out(rows, inputs, folder, sheet or "labels", by_record)
         optional_key = None if has_header else rows[0][0]
         naming = cls(inputs, file_labels, record_labels, by_record, sheet, optional_key)
         naming._check_files()
@@ -78,7 +81,11 @@ class Naming:
         return own, False
 
     def check_all_used(self, record_ids: Iterable[str]) -> None:
-        if unused := set(self.record_labels) - {*record_ids, self.optional_key}:
+        unused = set(self.record_labels).difference(record_ids)
+        if self.optional_key in unused:
+            unused.remove(self.optional_key)
+            logger.warning("%s: taking the row of %s for a header", self.sheet, self.optional_key)
+        if unused:
             raise InputError(
                 f"{self.sheet or 'labels'}: no file or record of the references is called "
                 f"{some_of(unused)}; mend those rows, or remove them"
@@ -145,14 +152,19 @@ def _listed_files(rows: list[tuple[str, str]], has_header: bool, folder: Path) -
 
 
 def _sorted_out(
-    rows: list[tuple[str, str]], inputs: list[FastxInput], folder: Path, place: Target
+    rows: list[tuple[str, str]],
+    inputs: list[FastxInput],
+    folder: Path,
+    place: Target,
+    by_record: bool,
 ) -> tuple[list[str | None], dict[str, str]]:
     """Each file's label, and the labels whose keys name no file."""
     paths: dict[str, list[int]] = {}
     names: dict[str, list[int]] = {}
     for index, source in enumerate(inputs if rows else ()):
         paths.setdefault(os.path.realpath(source.name), []).append(index)
-        for name in {os.path.basename(source.name), name_of_reference(source.name)}:
+        stems = [] if by_record else [name_of_reference(source.name)]  # often a record's id too
+        for name in {os.path.basename(source.name), *stems}:
             names.setdefault(name, []).append(index)
     chosen: dict[int | str, str] = {}
     for key, label in rows:

@@ -19,8 +19,8 @@ class Tally:
         self.tallies = np.zeros((len(references.names), 2), np.int64)  # see `Marks`
         self.covered, self.touched = np.zeros((2, -(-points // 32)), np.uint32)
         self.counters = np.zeros((3, points), np.uint32)
-        kinds = (np.uint64, np.int64, np.int64, np.uint16)
-        self._parts = [Classes(*map(np.empty, (0, (4, 0), 0, 0), kinds))]
+        keys, sizes, members = (np.empty(0, kind) for kind in (np.uint64, np.int64, np.uint16))
+        self._parts = [Classes(keys, np.empty((4, 0), np.int64), sizes, members)]
 
     def add_marks(self, marked: Marked) -> None:
         self.tallies[marked.tallies[0]] += marked.tallies[1]

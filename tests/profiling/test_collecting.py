@@ -41,6 +41,18 @@ def test_a_reference_is_a_file_a_record_or_a_label(folder):
     assert lengths(piped, by_record=True) == [("gi|1", 300), ("r2", 400)]
 
 
+def test_records_that_span_chunks_keep_their_references(folder, backend):
+    texts = {f"r{n}": random_text(n, size) for n, size in enumerate([2500, 0, 40, 1100, 700])}
+    Path("r0.fa").write_bytes(
+        fasta((name, text[:900] + "-" + text[900:]) for name, text in texts.items())
+    )
+    options = {"by_record": True, "labels": {"r0": "x", "r4": "x"}, "chunk_size": 1024}
+    built = Collection.build("r0.fa", "out.sbc", backend, **options)
+    assert built.references == ("x", "r1", "r2", "r3")
+    records = [[texts["r0"], texts["r4"]], *([texts[name]] for name in built.references[1:])]
+    assert stored_payload(Path("out.sbc")) == plain.payload(records, built.config)
+
+
 @pytest.mark.parametrize(
     "sheet",
     [
