@@ -9,6 +9,7 @@ from sbf_dask.alphabet import Alphabet
 from sbf_dask.backends import KERNEL_FOLDER
 from sbf_dask.backends.gpu.program import source_text
 from sbf_dask.config import Config
+from sbf_dask.storage.collection_file import collection_config
 
 # The defaults compile for every target. The rest, which reach other branches, take turns.
 OTHER_CONFIGS = [
@@ -19,6 +20,7 @@ OTHER_CONFIGS = [
     Config(alphabet="triplet"),
     Config(k=64, alphabet=Alphabet("01")),
 ]
+COLLECTION_CONFIGS = [collection_config(15), collection_config(26)]  # it takes no others
 
 
 def compile_to_machine_code(source, name, target):
@@ -44,7 +46,8 @@ def main():
     for file in files:
         builds += [(file, Config(), target) for target in targets]
         if "SBF_K" in source_text(file, {}):
-            builds += [(file, c, targets[i % len(targets)]) for i, c in enumerate(OTHER_CONFIGS)]
+            others = COLLECTION_CONFIGS if file.startswith("collection/") else OTHER_CONFIGS
+            builds += [(file, c, targets[i % len(targets)]) for i, c in enumerate(others)]
     failures = 0
     for file, config, target in builds:
         source = source_text(file, config.kernel_defines())

@@ -3,7 +3,7 @@
     python examples/simulate_strains.py FOLDER
 
 FOLDER gets genomes/, the samples' pairs, and sheet.csv. The strains A, B and C differ by 1%. The
-sample `swab` holds strain_A, strain_C and the phage; `soil` holds strain_B and a relative of `yeast`.
+sample `swab` holds strain_A, strain_C and the phage; `soil` strain_B and a relative of `yeast`.
 """
 
 import gzip

@@ -86,6 +86,14 @@ def test_the_nanopore_tutorial(tmp_path):
     assert "\n@patient_1\n@patient_2\n" in shown
 
 
+def test_the_profile_page_shows_what_its_example_prints(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    tables = re.findall(r"```text\n(.*?)```", (ROOT / "docs/profile.md").read_text(), re.S)
+    assert follow("docs/profile.md", "sh", tmp_path).split() == "".join(tables).split()
+    shown = follow("docs/profile.md", "python", tmp_path / "strains")
+    assert shown == "('strain_A', 'phage', 'strain_C') 0.5\n[0, 1]\n"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_figures_are_filled_in(page):
     text = page.read_text()
