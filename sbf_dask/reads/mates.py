@@ -13,6 +13,7 @@ from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, read_together
 from sbf_dask.reads.text import StoredFile
 from sbf_dask.reads.whole_records import RecordCutter
+from sbf_dask.threads import in_thread
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,10 @@ class MatedInput:
             ]
             step = 2 if self.interleaved or (len(lane) == 1 and sides[0].has_pairs) else 1
             helper = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-cut"))
+            # Python waits for a pool's threads as it exits, and a pipe may never answer.
+            start = in_thread if self.access is Access.ONCE else helper.submit
             while True:
-                others = [helper.submit(side.look, step) for side in sides[1:]]
+                others = [start(partial(side.look, step)) for side in sides[1:]]
                 counts = [sides[0].look(step), *(other.result() for other in others)]
                 if not (count := min(counts) // step * step):
                     break

@@ -69,6 +69,14 @@ def test_a_failed_job_lets_go_of_its_pipe(host):
         assert isinstance(writing.exception(), BrokenPipeError)
 
 
+def test_nothing_waits_for_a_silent_pipe_of_mates_once_the_job_has_failed(host):
+    Path("bad").write_bytes(b"@r\nAC;GT\n+\nIIIII\n")
+    small = Filter(Config(), 1 << 17, "cpu", chunk_size=2048)
+    with ThreadPoolExecutor() as jobs, open("2", "r+b", 0) as pipe:
+        pipe.write(b"@r\n" + b"A" * 50_000)
+        assert isinstance(jobs.submit(screen, small, "bad", "2").exception(100), ParseError)
+
+
 def test_a_file_that_is_written_to_while_it_is_read_is_refused(host):
     Path("r.gz").write_bytes(gzip.compress(TEXTS["2"], 0))
     with pytest.raises(InputError, match=r"r\.gz: the file changed while it was in use"):
