@@ -211,6 +211,7 @@ class SheetRequest:
             "filters": [list(item) for item in named.fingerprints().items()],
             "call": asdict(self.call),
             "interleaved": self.options.interleaved,
+            "reports": self.options.reports,
             "rename": self.options.rename,
             "check_names": self.options.check_names,
         }

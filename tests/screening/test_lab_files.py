@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from sbf_dask import InputError, ParseError, UsageError, __version__, screen, screen_samples
+from sbf_dask import Call, InputError, ParseError, UsageError, __version__, screen, screen_samples
 from sbf_dask.backends import select_backend
 from sbf_dask.cli.main import commands
 from sbf_dask.reads.chunker import Cutting
@@ -300,6 +300,16 @@ def test_a_run_of_bam_and_fastq_samples_with_reports_and_new_names(on_cpu):
     renamed = screen_samples(on_cpu, "run", "out", **options, rename=True)
     assert [sample.status for sample in renamed.samples] == ["screened", "screened", "failed"]
     assert titles("out/barcode02.unmatched.fastq.gz")[:2] == ["@barcode02_1", "@barcode02_2"]
+
+
+def test_a_report_of_another_call_is_not_taken_as_finished(on_cpu):
+    put("run/a.fq", fastq(SINGLES))
+    strict = Call(min_hits=10**6)
+    screen_samples(on_cpu, "run", "out", reports="tsv")
+    screen_samples(on_cpu, "run", "out", call=strict)
+    screen_samples(on_cpu, "run", "out", call=strict, reports="tsv")
+    rows = [line.split("\t") for line in Path("out/a.report.tsv").read_text().splitlines()]
+    assert {row[rows[0].index("matched")] for row in rows[1:]} == {"0"}
 
 
 def test_the_name_check_can_be_turned_off(on_cpu):
