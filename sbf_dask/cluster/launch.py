@@ -105,8 +105,11 @@ def owned_cluster(scheduler: dict[str, Any], **workers: Any) -> Iterator[Client]
 
 
 @contextmanager
-def start(options: ClusterOptions) -> Iterator[Client]:
-    """A cluster on this machine. Each worker has a process of its own."""
+def start(options: ClusterOptions, *, joinable: bool = True) -> Iterator[Client]:
+    """A cluster on this machine. Each worker has a process of its own.
+
+    It can always be joined; copies of release 1.0.0's deploy/workstation.py pass `joinable`.
+    """
     gpus = _gpu_count() if options.backend == "gpu" else 0
     workers = options.workers or max(gpus, 1)
     dashboard = security.dashboard_address(options.dashboard)
