@@ -9,7 +9,7 @@ from functools import partial
 
 import psutil
 
-from benchmarks.disturbances.jobs import FILE_FORMS, content_digest, in_background
+from benchmarks.disturbances.jobs import FILE_FORMS, Wrong, content_digest, in_background
 
 SIGNAL_SECONDS = 10
 _UNUSED_UID = 54321
@@ -19,9 +19,11 @@ def signalled(number, to_group, trial):
     run = trial.start_and_await_moment()
     with suppress(psutil.Error):
         (run.signal_group if to_group else run.process.send_signal)(number)
-    began = time.monotonic()
+    began = time.time()
     trial.ends(run, 0, 130, seconds=SIGNAL_SECONDS)
-    trial.signal_seconds = time.monotonic() - began
+    trial.signal_seconds = time.time() - began
+    if trial.status == 0 and trial.job.last_change() > began + 0.5:
+        raise Wrong("it went on after the signal")
 
 
 def killed_and_run_again(trial):

@@ -166,6 +166,9 @@ class Job:
             if path.is_file() and (data := path.read_bytes()) is not None
         }
 
+    def last_change(self):
+        return max(path.stat().st_mtime for path in self.out.iterdir())
+
     def release_pipes(self):
         """Wake any thread of ours that still waits to open one."""
         for path in [*self.folder.iterdir(), *self.out.iterdir()]:
@@ -183,7 +186,7 @@ class Job:
 class Run:
     def __init__(self, words, folder, temporary, stderr):
         self.process = psutil.Popen(
-            words,
+            ["env", "--default-signal", *words],  # a shell's background jobs ignore Ctrl-C
             cwd=folder,
             env=os.environ | {"TMPDIR": str(temporary)},
             stdin=subprocess.PIPE,
@@ -234,6 +237,10 @@ class Run:
         if self.processes():
             self.signal_group(signal.SIGKILL)
         self.process.wait()
+
+
+class Wrong(Exception):
+    """What was seen."""
 
 
 def until(condition, seconds):

@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.disturbances.faults import FAULTS
-from benchmarks.disturbances.jobs import COMMANDS, FILE_FORMS, PIPE_FORMS, Job, make_inputs, until
+from benchmarks.disturbances.jobs import (
+    COMMANDS,
+    FILE_FORMS,
+    PIPE_FORMS,
+    Job,
+    Wrong,
+    make_inputs,
+    until,
+)
 
 DEADLINE_SECONDS = 120
 _WORKERS = 25 * [1] + 3 * [2] + [3]
-
-
-class Wrong(Exception):
-    pass
 
 
 class Plan(NamedTuple):
