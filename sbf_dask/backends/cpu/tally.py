@@ -37,6 +37,7 @@ from sbf_dask.config import Config, symbol_worth
 _LENGTH, _KMERS, _HITS, _COVERED, _HIT_SHARDS, _SPARSE_HITS, _EVIDENCE, _REPEAT_ONLY = range(
     len(COUNTS)
 )
+_BLOCK = 128
 _ALL, _HALF, _LOW = ~u64(0), u64(32), u64(63)
 
 
@@ -83,43 +84,58 @@ def _bits_before(planes: Planes, plane: int, position: int, absent: Any) -> Any:
     return planes[0][plane * planes[1]] << ONE << u64(63 - position) | absent >> u64(position)
 
 
-@inlined
-def _novel_half(planes: Planes, stop: int, bits: int) -> Any:
-    """Of the 32 symbols before `stop`, those that do not continue a tandem repeat."""
-    invalid = _bits_before(planes, SYMBOL + bits, stop, _ALL)
-    low = _bits_before(planes, SYMBOL, stop, u64(0))
-    high = _bits_before(planes, SYMBOL + bits - 1, stop, u64(0))
-    broken, novel = invalid, _ALL
+@compiled()
+def _keep_novel(rows: np.ndarray, count: int, bits: int) -> None:
+    """Fill the last row with the symbols that continue no tandem repeat.
+
+    The first rows have each bit of the symbols, and then the invalid ones. An item holds 32 symbols
+    above the 32 before them.
+    """
+    invalid, broken, differs, novel = rows[bits], rows[bits + 1], rows[bits + 2], rows[bits + 3]
+    items = range(u64(count))
+    for i in items:
+        broken[i], novel[i] = invalid[i], _ALL
     for period in range(1, LONGEST_PERIOD + 1):
-        shift = u64(period)
-        broken |= invalid << shift
-        differs = broken | (low ^ low << shift) | (high ^ high << shift)
+        shift, low, high = u64(period), rows[0], rows[bits - 1]
+        for i in items:
+            broken[i] |= invalid[i] << shift
+            differs[i] = broken[i] | (low[i] ^ low[i] << shift) | (high[i] ^ high[i] << shift)
         for bit in range(1, bits - 1):
-            middle = _bits_before(planes, SYMBOL + bit, stop, u64(0))
-            differs |= middle ^ middle << shift
-        span, needed = 1, ((8 if period <= SHORT_PERIOD else 12) + bits - 1) // bits
-        while span < needed:
-            differs |= differs << u64(min(span, needed - span))
-            span *= 2
-        novel &= differs
-    return novel >> _HALF
+            middle = rows[bit]
+            for i in items:
+                differs[i] |= middle[i] ^ middle[i] << shift
+        # Four doubling steps, the later ones perhaps of 0, spread a break over the echoes needed.
+        more = ((8 if period <= SHORT_PERIOD else 12) + bits - 1) // bits - 1
+        a, b, c, d = min(more, 1), min(more, 3), min(more, 7), more
+        for i in items:
+            spread = differs[i] | differs[i] << u64(a)
+            spread |= spread << u64(b - a)
+            spread |= spread << u64(c - b)
+            novel[i] &= spread | spread << u64(d - c)
 
 
 @compiled(nogil=True)
 def find_novel(first: int, end: int, probed: np.ndarray, bits: int, novel: np.ndarray) -> None:
-    """Fill those words of the plane `novel` that may hold a symbol of a hit."""
-    planes = pointer(probed), probed.shape[1]
+    """Fill those words of the plane `novel` that may hold a symbol of a hit.
+
+    They are gathered a block at a time, so that the work on them is in vector loops.
+    """
+    planes, words = (pointer(probed), probed.shape[1]), np.empty(_BLOCK, np.int64)
+    rows, count = np.empty((bits + 4, 2 * _BLOCK), np.uint64), 0
     for word in range(first, end):
-        found = u64(0)
+        novel[word] = 0
         if probed[HIT, word] | probed[HIT, max(word - 1, 0)]:
-            for half in range(2):
-                stop = 64 * word + 32 * half + 32
-                if bits == 2:  # with a constant, the loops of the usual case unroll
-                    part = _novel_half(planes, stop, 2)
-                else:
-                    part = _novel_half(planes, stop, bits)
-                found |= part << u64(32 * half)
-        novel[word] = found
+            for row in range(bits + 1):
+                absent = _ALL if row == bits else u64(0)
+                rows[row, 2 * count] = _bits_before(planes, SYMBOL + row, 64 * word + 32, absent)
+                rows[row, 2 * count + 1] = probed[SYMBOL + row, word]
+            words[count] = word
+            count += 1
+        if count == _BLOCK or word == end - 1:
+            _keep_novel(rows, 2 * count, bits)
+            for i in range(count):
+                novel[words[i]] = rows[-1, 2 * i] >> _HALF | rows[-1, 2 * i + 1] >> _HALF << _HALF
+            count = 0
 
 
 @inlined
