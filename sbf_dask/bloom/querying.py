@@ -34,7 +34,9 @@ from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.report_file import TsvReport, is_parquet, open_report
 from sbf_dask.threads import core_count, map_ahead
 
-_BATCH_ROWS = 1 << 17
+# Each batch takes its turns at the GIL, against the thread that receives a cluster's results.
+_BATCH_ROWS = 1 << 19
+_WRITTEN_ROWS = 1 << 17  # formatting is slow enough to want every core
 _REPORT_CHUNK_BYTES = 256 << 20  # so that writing starts early, and overlaps with reading
 
 
@@ -71,7 +73,7 @@ class FastxQuery:
     def write(self, outputs: AtomicOutputs, target: Target) -> QuerySummary:
         schema, total = self.schema(), QuerySummary()
         form = None if is_parquet(target) else LineForm(self.call, "file" in schema.names)
-        all_rows = self._rows(True, form)
+        all_rows = self._rows(True, form, _WRITTEN_ROWS)
         with open_report(outputs, target, schema) as writer, closing(all_rows):
 
             def convert(rows: Rows) -> tuple[QuerySummary, Any]:
@@ -92,7 +94,9 @@ class FastxQuery:
         with closing(self._results(detail, self.inputs, small)) as details:
             yield from whole_records(details, [source.name for source in self.inputs], self.call)
 
-    def _rows(self, with_ids: bool, form: LineForm | None = None) -> Generator[Rows, None, None]:
+    def _rows(
+        self, with_ids: bool, form: LineForm | None = None, most: int = _BATCH_ROWS
+    ) -> Generator[Rows, None, None]:
         records, unjudged = 0, np.zeros(LENGTH_BINS, np.int64)
         cutting = self._cutting()
         if with_ids:
@@ -102,8 +106,8 @@ class FastxQuery:
             for rows in whole_rows(counted, [source.name for source in inputs]):
                 records += rows.counts.shape[1]
                 unjudged += length_histogram(*rows.counts[:2])
-                for start in range(0, rows.counts.shape[1], _BATCH_ROWS):
-                    yield rows.slice(start, start + _BATCH_ROWS)
+                for start in range(0, rows.counts.shape[1], most):
+                    yield rows.slice(start, start + most)
         names = some_of([source.name for source in self.inputs])
         warn_if_many(names, unjudged.tolist(), records, self.config)
 
