@@ -19,6 +19,7 @@ _LEAST_SPREAD = 0.3  # of the cells that as many reads from the whole reference 
 _LEAST_CONFIRMED = 30  # points that two reads hit, to estimate identity from
 _SHORT_READ, _MOST_SHORT_READ_ERRORS = 310, 0.03
 _NOISY_ERRORS = 0.02
+_MOSAIC_MARGIN = 0.0025
 
 
 def profile_of(
@@ -28,20 +29,22 @@ def profile_of(
     sampled = in_thread(lambda: (coverage_of(references, tally), agreement_of(references, tally)))
     classes, matching = tally.classes(), tally.tallies[:, 0]
     shares = apportion(classes, tally.tallies, np.maximum(references.entries, 1), k)
-    depths, (coverage, agreement) = (
-        shares.bases / np.maximum(references.lengths, 1),
-        sampled.result(),
-    )
-    identities, is_relative = _identities(agreement, shares, k, mates, min_identity)
+    depths = shares.bases / np.maximum(references.lengths, 1)
+    coverage, agreement = sampled.result()
+    # An unknown strain passes for a mixture of its relatives, each the best where it happens to
+    # agree. That choice makes them all look closer than they are, so more is asked of them.
+    has_relatives = 2 * shares.shared > shares.best[FRAGMENTS]
+    least = min_identity + has_relatives * min((1 - min_identity) / 2, _MOSAIC_MARGIN)
+    identities, is_relative = _identities(agreement, shares, k, mates, least)
     expected = coverage.points * -np.expm1(-shares.fragments / coverage.points)
     spread = np.minimum((coverage.touched + 1) / (expected + 1), 1)
     is_trace, is_narrow = _too_few_places(coverage, spread, shares, tally.totals[BASES])
     findings = {
-        "repeats": shares.best[REPEATS] >= matching,
+        "repeats": (shares.best[REPEATS] > 0) & (shares.best[FRAGMENTS] == 0),
         "shared": ~shares.is_chosen,
         "trace": is_trace,
         "relative": is_relative,
-        "partial": is_narrow | _is_piled(agreement, shares, depths / spread),
+        "partial": is_narrow | has_relatives & _is_piled(agreement, depths / spread),
     }
     finding = np.select([*findings.values()], [*findings], "present")
 
@@ -66,7 +69,7 @@ def profile_of(
 
 
 def _identities(
-    points: Agreement, shares: Shares, k: int, mates: int, min_identity: float
+    points: Agreement, shares: Shares, k: int, mates: int, min_identity: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each reference's identity to its best reads, errors aside; and whether that is too low.
 
@@ -103,11 +106,10 @@ def _too_few_places(
     return is_trace & is_doubtful, is_narrow & is_doubtful
 
 
-def _is_piled(points: Agreement, shares: Shares, depths: np.ndarray) -> np.ndarray:
+def _is_piled(points: Agreement, depths: np.ndarray) -> np.ndarray:
     """Whether the reads that tell a reference from its relatives keep to a few of its variants.
 
     They then lie deeper than its `depths`, which spread them over all its variants.
     """
-    has_relatives = 2 * shares.shared > shares.best[FRAGMENTS]
     most = points.telling * np.log(2 + 1.2 * depths)
-    return has_relatives & (points.telling >= 3) & (points.pile > most)
+    return (points.telling >= 3) & (points.pile > most)

@@ -10,7 +10,7 @@ from sbf_dask.staging import Staging
 from tests.oracle import random_text
 from tests.profiling import plain
 
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 18
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +39,13 @@ def test_a_collection_too_large_for_one_worker_gives_the_same_profile(world, cli
 def test_a_chunk_that_needs_many_entries_is_looked_up_in_parts(
     world, client, backend, tmp_path, monkeypatch
 ):
-    reads = plain.write_pairs(tmp_path / "few", world.pairs[:12])
+    reads = plain.write_pairs(tmp_path / "few", world.pairs[:6])
     expected = world.collection.profile(*reads, report=tmp_path / "expected.tsv")
     monkeypatch.setattr(samples, "_LEAST_COPIED_ENTRIES", 1)
     options = {"placement": "sharded", "chunk_size": 1 << 12}
     with DistributedCollection.load(world.path, client, backend, **options) as loaded:
         assert loaded.profile(*reads, report=tmp_path / "found.tsv") == expected
-        assert min(loaded._placed.each(lambda table: table.most_fragments)) < 8
+        assert min(loaded._placed.each(lambda table: table.most_fragments)) < 6
     assert (tmp_path / "found.tsv").read_bytes() == (tmp_path / "expected.tsv").read_bytes()
 
 
@@ -65,7 +65,7 @@ def test_a_lost_worker_changes_nothing(world, client, caplog, monkeypatch):
         while victims:
             client.sync(victims.pop().close, executor_wait=False)
 
-    options = {"placement": "sharded", "chunk_size": 1 << 14}
+    options = {"placement": "sharded", "chunk_size": 1 << 15}
     with DistributedCollection.load(world.path, client, "cpu", **options) as loaded:
         assert loaded.profile(*world.reads, progress=lose) == world.profile
     assert "restoring the collection" in caplog.text

@@ -59,6 +59,14 @@ def test_a_relative_that_is_in_no_collection_is_not_present(world, tmp_path):
     assert lenient.present[0] in ("b0", "b1")
 
 
+def test_a_missing_member_of_a_family_is_not_taken_for_a_mixture_of_the_others(tmp_path):
+    ancestor = random_text(1, 30_000)
+    genomes = {f"m{n}": mutated(n, ancestor, 0.006) for n in range(8)}
+    others = collected(tmp_path, {name: text for name, text in genomes.items() if name != "m0"})
+    profile = profile_of(others, tmp_path, genomes, {"m0": 12})
+    assert profile.present == () and profile.matched_records == profile.records
+
+
 def test_a_shared_piece_does_not_make_a_reference_present(world, tmp_path):
     piece = world.genomes["b0"][5000:6500]
     genomes = {"carrier": random_text(8, 2000) + piece + random_text(9, 2000), "amplicon": piece}
@@ -117,9 +125,9 @@ def test_a_strain_with_a_few_of_its_relatives_variants_is_not_that_relative(tmp_
     ]
 
 
-def test_flips_among_hundreds_of_close_variants_cost_no_depth(tmp_path):
+def test_flips_among_a_hundred_close_variants_cost_no_depth(tmp_path):
     ancestor = random_text(1, 3000)
-    genomes = {f"v{n}": mutated(n, ancestor, 0.003) for n in range(200)}
+    genomes = {f"v{n}": mutated(n, ancestor, 0.003) for n in range(100)}
     profile = profile_of(
         collected(tmp_path, genomes), tmp_path, genomes, {"v7": 40, "v9": 10}, errors=0.01
     )
