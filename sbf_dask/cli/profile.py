@@ -102,9 +102,9 @@ def profile(
     _check_mode(reads, samples, outputs)
     stored = CollectionFile.open(collection_path)
     settings = Settings(interleaved, not no_name_check, min_evidence, min_identity, compression)
-    named = [outputs[name] for name in ("summary", "html", "multiqc")]
+    named = outputs["summary"], outputs["html"], outputs["multiqc"]
     table = outputs["output"] or (None if outputs["outdir"] else "-")
-    files = SummaryFiles(table, *named, value=outputs["value"] or "abundance")  # type: ignore[misc]
+    files = SummaryFiles(table, *named, outputs["value"] or "abundance")
     request: ProfileRequest | SheetProfileRequest
     if samples is None:
         sample = SampleReads.of(reads[0], reads[1:] or None, interleaved)
@@ -139,8 +139,9 @@ def _load(session: Session, path: str, placement: str) -> CollectionOperations:
         return Collection.load(path, session.backend, **options)
     from sbf_dask.cluster.profiling import DistributedCollection
 
-    options["placement"] = placement  # type: ignore[assignment]
-    return DistributedCollection.load(path, session.client, session.backend, **options)
+    return DistributedCollection.load(
+        path, session.client, session.backend, placement=placement, **options
+    )
 
 
 def _check_mode(reads: Sequence[str], samples: str | None, outputs: dict[str, Any]) -> None:

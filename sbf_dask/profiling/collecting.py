@@ -8,7 +8,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -77,8 +77,8 @@ class CollectRequest:
         if sources is None and labels is None:
             raise UsageError("no reference was given; name the files, or labels that list them")
         naming = Naming.of(sources, bool(by_record), labels)
-        inputs = [source.name for source in naming.inputs] + [naming.sheet] * bool(naming.sheet)
-        check_outputs([path], inputs, regular=True)  # type: ignore[arg-type]
+        inputs: list[Target] = [source.name for source in naming.inputs]
+        check_outputs([path], [*inputs, naming.sheet] if naming.sheet else inputs, regular=True)
         return cls(naming, path, config, note)
 
     def run(self, engine: Engine, worker_memory: int | None, stages: Stages) -> CollectionFile:
@@ -92,17 +92,8 @@ class CollectRequest:
                 self._check_fit(engine, limits, stages)
                 checksums.start()
                 with writing(self.path), tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-                    scratch, catalogue, omissions = (
-                        _Scratch(file),
-                        Catalogue(self.naming),
-                        Omissions(),
-                    )
-                    for index, chunk in self._chunks(engine, stages, "Reading", with_drafts=True):
-                        limits.check(scratch.entries + int(chunk.bounds[-1]), "over ")
-                        scratch.add(chunk, catalogue.symbols)
-                        catalogue.add(index, chunk)
-                        omissions.add(self.naming.inputs[index].name, chunk.omitted)
-                    omissions.warn(self.config.k)
+                    scratch = _Scratch(file)
+                    catalogue = self._read(engine, limits, stages, scratch)
                     draft, references = self._write(engine, stages, scratch, catalogue, aside)
                 provenance = replace(checksums.provenance(), note=self.note).to_dict()
                 draft.finish({"references": references.to_dict(), "provenance": provenance})
@@ -110,9 +101,22 @@ class CollectRequest:
             checksums.cancel()
         return CollectionFile.open(self.path)
 
+    def _read(
+        self, engine: Engine, limits: "_Limits", stages: Stages, scratch: "_Scratch"
+    ) -> Catalogue:
+        catalogue, omissions = Catalogue(self.naming), Omissions()
+        with closing(self._chunks(engine, stages, "Reading", with_drafts=True)) as chunks:
+            for index, chunk in chunks:
+                limits.check(scratch.entries + int(chunk.bounds[-1]), "over ")
+                scratch.add(chunk, catalogue.symbols)
+                catalogue.add(index, chunk)
+                omissions.add(self.naming.inputs[index].name, chunk.omitted)
+        omissions.warn(self.config.k)
+        return catalogue
+
     def _chunks(
         self, engine: Engine, stages: Stages, stage: str, with_drafts: bool
-    ) -> Iterator[tuple[int, Drafted]]:
+    ) -> Generator[tuple[int, Drafted], None, None]:
         inputs, job = self.naming.inputs, ListSeeds(self.config, self.naming.needs_ids, with_drafts)
         cutting = engine.cutting(self.config.k)
         # A reference's seeds take several times the memory that its k-mers take in a filter.

@@ -122,9 +122,10 @@ def _merged(classes: Classes, count: int) -> tuple[_Sets, np.ndarray]:
     firsts = np.flatnonzero(np.diff(keys >> CLASS_FLAG_BITS, prepend=np.uint64(0)))
     flags = keys.astype(np.uint8)
     kind = flags & UNPROVEN_CLASS + CONTESTED_CLASS + FAINT_CLASS
-    flagged = (kind | FAINT_CLASS == CONTESTED_CLASS + FAINT_CLASS, kind == FAINT_CLASS)
-    flagged += (flags & UNIQUE_CLASS > 0, flags & UNPROVEN_CLASS > 0)  # type: ignore[assignment]
-    rows = [*(classes.sums * ~flagged[-1]), *(fragments * each for each in flagged)]
+    is_contested = kind | FAINT_CLASS == CONTESTED_CLASS + FAINT_CLASS
+    is_repeat = flags & UNPROVEN_CLASS > 0
+    flagged = is_contested, kind == FAINT_CLASS, flags & UNIQUE_CLASS > 0, is_repeat
+    rows = [*(classes.sums * ~is_repeat), *(fragments * each for each in flagged)]
     owners = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(keys)))
     order = np.argsort(classes.sizes[firsts].astype(np.uint16), kind="stable")
     sums = np.array([np.bincount(owners, row, len(firsts))[order] for row in rows], float)

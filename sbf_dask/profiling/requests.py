@@ -38,7 +38,7 @@ class ProfileRequest:
 
     @property
     def targets(self) -> list[Target]:
-        return [*self.files.targets, *[self.report] * (self.report is not None)]  # type: ignore[list-item]
+        return self.files.targets + ([] if self.report is None else [self.report])
 
     def check(self, stored: CollectionFile) -> None:
         if self.name is not None:
@@ -103,7 +103,7 @@ class SheetProfileRequest:
                 reads[name] = error
         folder = None if outdir is None else Path(outdir)
         files = files if folder is None else files.or_in(folder)
-        return cls(sheet, reads, settings, files, folder, reports, split and Path(split))  # type: ignore[arg-type]
+        return cls(sheet, reads, settings, files, folder, reports, Path(split) if split else None)
 
     @property
     def tasks(self) -> list[Task]:

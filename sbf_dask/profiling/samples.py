@@ -115,11 +115,8 @@ def run_tasks(
     progress: Progress | None,
 ) -> Generator[tuple[Task, InputError | tuple[Profile, AtomicOutputs]], None, None]:
     """Each sample as it ends. Outputs added before the next is asked for appear with its own."""
-    references, cutting, ending = (
-        stored.references,
-        engine.cutting(),
-        COMPRESSIONS[settings.compression],
-    )
+    references, cutting = stored.references, engine.cutting()
+    ending = COMPRESSIONS[settings.compression]
     rule = Rule(
         int(references.lengths.sum()).bit_length(),
         min(Call(min_evidence=settings.min_evidence).thresholds.evidence, 1 << 31),
