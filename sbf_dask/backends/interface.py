@@ -16,7 +16,6 @@ from sbf_dask.reads.chunk import Chunk, Records
 
 class Backend(ReadBackend, Protocol):
     name: str
-    xp: Any  # numpy or cupy
 
     def free_bytes(self) -> int: ...
 
@@ -31,8 +30,6 @@ class Backend(ReadBackend, Protocol):
 
     def allocate(self, shard_count: int) -> Array:
         """Zeroed words, which go back to the system when dropped."""
-
-    def upload(self, array: np.ndarray) -> Array: ...
 
     def keep(self, array: np.ndarray) -> Array:
         """Upload outside the staging memory, for an array that outlives the chunk."""

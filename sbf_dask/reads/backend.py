@@ -15,12 +15,16 @@ Array = Any
 
 
 class ReadBackend(Protocol):
+    xp: Any  # numpy or cupy
+
     def slot(self, role: str = "job") -> AbstractContextManager[None]:
         """A stream and staging memory for this thread alone. Its work is complete on exit.
 
         All but `decode` run within one. Slots of one `role` reuse each other's memory. An array
         from another slot must be kept until this one's work on it is complete.
         """
+
+    def upload(self, array: np.ndarray) -> Array: ...
 
     def download(self, array: Array) -> np.ndarray: ...
 
@@ -31,6 +35,9 @@ class ReadBackend(Protocol):
         """The start of what `load` or `join` gave, as a text that `load` gives back at no cost."""
 
     def join(self, parts: Sequence[Array]) -> Array: ...
+
+    def join_ranges(self, data: Array, starts: np.ndarray, sizes: np.ndarray) -> Array:
+        """As `join` of those slices, of which there may be many."""
 
     def decode(self, stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
         """A whole input decompressed, in pieces of about `piece_bytes` or less."""
@@ -44,15 +51,25 @@ class ReadBackend(Protocol):
     def spell_fastq(self, data: Array, offsets: Array) -> Array:
         """Those BAM records, as a text that `hold` takes."""
 
-    def load_files(self, files: Sequence[SmallFile], most_bytes: int) -> Joined | None:
+    def fetch_files(self, files: Sequence[SmallFile]) -> Array | None:
+        """What `load_files` needs of them, if this back end gains by having it beforehand."""
+
+    def load_files(
+        self, files: Sequence[SmallFile], fetched: Array | None, most_bytes: int
+    ) -> Joined | None:
         """Their texts, one after another. None if that is over `most_bytes`."""
 
 
 class HostReading:
     """`ReadBackend` in host memory."""
 
+    xp: Any = np
+
     def slot(self, role: str = "job") -> AbstractContextManager[None]:
         return nullcontext()
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return np.asarray(array)
 
     def download(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -65,6 +82,9 @@ class HostReading:
 
     def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty(0, np.uint8), *parts])
+
+    def join_ranges(self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return self.join([data[at : at + size] for at, size in zip(starts, sizes, strict=True)])
 
     def decode(self, stored: Stored, piece_bytes: int) -> Generator[Piece, None, None]:
         text = BgzfText.index(stored.file) if stored.file and stored.is_gzip() else None
@@ -90,5 +110,10 @@ class HostReading:
 
         return bam_parser.spell_fastq(parser.frozen(data), offsets)
 
-    def load_files(self, files: Sequence[SmallFile], most_bytes: int) -> Joined | None:
+    def fetch_files(self, files: Sequence[SmallFile]) -> None:
+        """Each is read by the core that decodes it."""
+
+    def load_files(
+        self, files: Sequence[SmallFile], fetched: None, most_bytes: int
+    ) -> Joined | None:
         return decode_files(files, most_bytes, self.join)

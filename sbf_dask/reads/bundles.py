@@ -6,9 +6,10 @@ result and no message.
 
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,17 +40,27 @@ def bundled(
     each_alone: Callable[[Lane], LaneChunks],
 ) -> LaneChunks:
     """A chunk for each file of a lane, with equally many records: a multiple of `step`."""
-    for group in _groups(lanes, chunk_bytes):
-        chunks = None
-        if len(group) > 1:
-            with suppress(InputError):
-                chunks = _bundle(group, backend, 2 * chunk_bytes, step)
-        if chunks:
-            yield chunks
-            continue
-        for lane, _ in group:
-            with closing(each_alone(lane)) as lane_chunks:
-                yield from lane_chunks
+
+    def fetch(group: _Group) -> Future[list[Array]] | None:
+        return helper.submit(_fetched, group, backend) if len(group) > 1 else None
+
+    # One group's files are read while the group before it is decoded.
+    with ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-read") as helper:
+        groups = _groups(lanes, chunk_bytes)
+        coming = fetch(group := next(groups))
+        while group:
+            chunks, fetching, coming = None, coming, fetch(following := next(groups, []))
+            if fetching:
+                with suppress(InputError):
+                    chunks = _bundle(group, fetching.result(), backend, 2 * chunk_bytes, step)
+            del fetching
+            if chunks:
+                yield chunks
+            else:
+                for lane, _ in group:
+                    with closing(each_alone(lane)) as lane_chunks:
+                        yield from lane_chunks
+            group = following
 
 
 @dataclass(frozen=True)
@@ -121,15 +132,22 @@ def _groups(lanes: Sequence[Lane], chunk_bytes: int) -> Iterator[_Group]:
     yield group
 
 
+def _fetched(group: _Group, backend: ReadBackend) -> list[Array]:
+    """For each file of a lane."""
+    sides = zip(*(files for _, files in group), strict=True)
+    with backend.slot("upload"):
+        return [backend.fetch_files(files) for files in sides]
+
+
 def _bundle(
-    group: _Group, backend: ReadBackend, most_bytes: int, step: int
+    group: _Group, fetched: list[Array], backend: ReadBackend, most_bytes: int, step: int
 ) -> tuple[Chunk, ...] | None:
     chunks: list[Chunk] = []
     counts = []
-    for side in range(len(group[0][0])):
+    for side, stored in enumerate(fetched):
         sources = [lane[side] for lane, _ in group]
         with backend.slot("cut"):
-            joined = backend.load_files([files[side] for _, files in group], most_bytes)
+            joined = backend.load_files([files[side] for _, files in group], stored, most_bytes)
             found = joined and (_bam_chunk if sources[0].header else _text_chunk)(
                 sources, joined, backend
             )
@@ -148,14 +166,11 @@ def _text_chunk(
     sources: Sequence[FastxInput], joined: Joined, backend: ReadBackend
 ) -> tuple[Chunk, np.ndarray] | None:
     """With the records before each file, and in all."""
-    bounds = [0, *accumulate(joined.sizes)]
-    parts = [joined.data[start:stop][:HEAD_BYTES] for start, stop in pairwise(bounds)]
-    heads = backend.download(backend.join(parts))
+    bounds, sizes = _bounds(joined.sizes), np.minimum(joined.sizes, HEAD_BYTES)
+    heads = backend.download(backend.join_ranges(joined.data, bounds[:-1], sizes))
     starts = [
         sniff_head(source.name, heads[start:stop].tobytes())
-        for source, (start, stop) in zip(
-            sources, pairwise([0, *accumulate(map(len, parts))]), strict=True
-        )
+        for source, (start, stop) in zip(sources, pairwise(_bounds(sizes).tolist()), strict=True)
         if start < stop
     ]
     kinds = {start.format for start in starts}
@@ -168,7 +183,7 @@ def _text_chunk(
     offsets, lines, problem = backend.find_records(joined.data, starts[0].format, is_final=True)
     if problem or (firsts := _records_at(bounds, offsets, backend)) is None:
         return None
-    before = backend.download(lines)[firsts].tolist()
+    before = backend.download(lines[backend.upload(firsts)]).tolist()
     return _chunk(
         sources, joined, firsts, before, starts[0].format, backend.hold(joined.data)
     ), firsts
@@ -185,12 +200,11 @@ def _bam_chunk(
     headers = [source.header for source in sources if source.header]
     if len(headers) < len(sources):
         return None
-    places = zip(headers, pairwise([0, *accumulate(joined.sizes)]), strict=True)
-    parts = [joined.data[start + header.size : stop] for header, (start, stop) in places]
-    pairing = {header.has_pairs for header, part in zip(headers, parts, strict=True) if len(part)}
-    data = backend.join(parts)
+    sizes = np.subtract(joined.sizes, [header.size for header in headers]).clip(0)
+    pairing = {header.has_pairs for header, size in zip(headers, sizes, strict=True) if size}
+    data = backend.join_ranges(joined.data, np.cumsum(joined.sizes) - sizes, sizes)
     offsets = backend.find_bam_records(data)
-    firsts = _records_at([0, *accumulate(map(len, parts))], offsets, backend)
+    firsts = _records_at(_bounds(sizes), offsets, backend)
     if firsts is None or len(pairing) != 1:
         return None
     stored = BamRecords(headers[0]._replace(has_pairs=pairing.pop()), backend.hold(data))
@@ -198,11 +212,16 @@ def _bam_chunk(
     return _chunk(sources, joined, firsts, firsts.tolist(), "fastq", text, stored), firsts
 
 
-def _records_at(bounds: list[int], offsets: Array, backend: ReadBackend) -> np.ndarray | None:
+def _bounds(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
+def _records_at(bounds: np.ndarray, offsets: Array, backend: ReadBackend) -> np.ndarray | None:
     """None unless every file ends where a record does."""
-    places = backend.download(offsets)
-    records = np.minimum(np.searchsorted(places, bounds), len(places) - 1)
-    return records if np.array_equal(places[records], bounds) else None
+    xp = backend.xp
+    records = xp.minimum(xp.searchsorted(offsets, backend.upload(bounds)), len(offsets) - 1)
+    is_whole = np.array_equal(backend.download(offsets[records]), bounds)
+    return backend.download(records) if is_whole else None
 
 
 def _chunk(

@@ -4,7 +4,9 @@ import glob
 import logging
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from sbf_dask.errors import InputError, reading
 
@@ -14,6 +16,7 @@ SEQUENCE_ENDING = re.compile(
     r"(\.(gz|bgz|zst|bz2|xz))?$",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"([0-9]+)")
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +29,30 @@ def is_pattern(path: str) -> bool:
 def stands_for_files(source: object) -> bool:
     if not isinstance(source, str | os.PathLike) or source == "-":
         return False
-    return os.path.isdir(source) or is_pattern(os.fspath(source))
+    try:
+        return stat.S_ISDIR(os.stat(source).st_mode)
+    except (OSError, ValueError):
+        return is_pattern(os.fspath(source))
+
+
+class RealPaths:
+    """As `os.path.realpath`, for many files: each folder is resolved once."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, str | None] = {}
+
+    def of(self, name: str, is_link: bool) -> str | None:
+        """None if no path leads to the file, as when a descriptor's file has been deleted."""
+        folder, slash, base = name.rpartition("/")
+        folder = folder + slash or os.curdir
+        if folder not in self._folders:
+            self._folders[folder] = None
+            with suppress(OSError):
+                if os.path.samefile(folder, real := os.path.realpath(folder)):
+                    self._folders[folder] = os.path.join(real, "")
+        if not is_link and (known := self._folders[folder]):
+            return known + base
+        return path if os.path.exists(path := os.path.realpath(name)) else None
 
 
 def files_of(source: str | os.PathLike[str], skipped: Collection[str] = ()) -> list[str]:
@@ -72,8 +98,9 @@ def _walk(folder: str, seen: set[str]) -> Iterator[str]:
 
 
 def in_counting_order(name: str) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+    parts: list[str | int] = _NUMBER.split(name)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, name
 
 
 def some_of(paths: Collection[str]) -> str:

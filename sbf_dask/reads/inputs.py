@@ -1,5 +1,6 @@
 """The inputs of a job: paths, standard input and open files, told apart by how they can be read."""
 
+import io
 import logging
 import os
 import stat
@@ -17,7 +18,7 @@ from sbf_dask.reads import bam
 from sbf_dask.reads.chunk import BamHeader, Chunk
 from sbf_dask.reads.chunker import Cutting, cut_chunks
 from sbf_dask.reads.codecs import ending
-from sbf_dask.reads.folders import files_of, stands_for_files
+from sbf_dask.reads.folders import RealPaths, files_of, stands_for_files
 from sbf_dask.reads.pipes import Pipe
 from sbf_dask.reads.read_ahead import ReadAhead
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK
@@ -74,7 +75,7 @@ class FastxInput:
     pipe: Pipe | None = field(default=None, compare=False)  # of all but a regular file
 
     @classmethod
-    def of(cls, source: Source) -> "FastxInput":
+    def of(cls, source: Source, paths: RealPaths | None = None) -> "FastxInput":
         """Check that a source is there. A pipe is not opened yet, and none of it is read."""
         if hasattr(source, "read"):
             name = getattr(source, "name", None)
@@ -87,30 +88,34 @@ class FastxInput:
         if name == "-":
             return cls(name, pipe=Pipe(name))
         with reading(name):
-            mode = os.stat(name).st_mode
-        if stat.S_ISDIR(mode):
-            raise InputError(f"{name}: this is a folder; name the files in it")
-        file = StoredFile.at(name) if stat.S_ISREG(mode) else None
-        if file is None or not os.path.exists(file.path):
-            return cls(name, pipe=Pipe(name))
-        return cls._of_file(file)
+            mode = os.lstat(name).st_mode
+            if is_link := stat.S_ISLNK(mode):
+                mode = os.stat(name).st_mode
+            if stat.S_ISDIR(mode):
+                raise InputError(f"{name}: this is a folder; name the files in it")
+            if stat.S_ISREG(mode):
+                with io.FileIO(name) as raw:
+                    status = os.fstat(raw.fileno())  # on NFS, only opening gives a fresh answer
+                    if path := (paths or RealPaths()).of(name, is_link):
+                        file = StoredFile(name, path, status.st_size, status.st_mtime_ns)
+                        return cls._of_file(file, raw.fileno())
+        return cls(name, pipe=Pipe(name))
 
     @classmethod
-    def _of_file(cls, file: StoredFile) -> "FastxInput":
-        with file.open() as raw, reading(name := file.name):
-            head = os.pread(raw.fileno(), 64, 0)
-            if head.removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
-                return cls(name, file, FileText(file, 0, file.size), stated_bytes=file.size)
-            if not head.startswith(b"\x1f\x8b\x08"):
-                return cls(name, file)
-            tail = os.pread(raw.fileno(), len(end := ending(".gz")), max(file.size - len(end), 0))
-            is_bgzf = head[12:14] == b"BC"
-            header = bam.read_header(name, partial(_peek, raw.fileno())) if is_bgzf else None
+    def _of_file(cls, file: StoredFile, descriptor: int) -> "FastxInput":
+        name, head = file.name, os.pread(descriptor, 64, 0)
+        if head.removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
+            return cls(name, file, FileText(file, 0, file.size), stated_bytes=file.size)
+        if not head.startswith(b"\x1f\x8b\x08"):
+            return cls(name, file)
+        tail = os.pread(descriptor, len(end := ending(".gz")), max(file.size - len(end), 0))
+        is_bgzf = head[12:14] == b"BC"
+        header = bam.read_header(name, partial(_peek, descriptor)) if is_bgzf else None
         if header and tail != end:
             logger.warning("%s: this BAM file has no end marker, so it may be cut short", name)
         # Large BAM is read from its start in any case, and a GPU should not wait for an index.
         is_indexed = is_bgzf and not (header and file.size > _SMALL_BAM_BYTES)
-        text = BgzfText.index(file) if is_indexed else None
+        text = BgzfText.index_open(file, descriptor) if is_indexed else None
         stated = text.size if text else int.from_bytes(tail[-4:], "little")
         return cls(name, file, text, header=header, stated_bytes=stated)
 
@@ -197,7 +202,8 @@ def fastx_inputs(sources: Sources) -> list[FastxInput]:
         for source in each_source(sources)
         for each in (files_of(source) if stands_for_files(source) else [source])
     ]
-    inputs = [each if isinstance(each, FastxInput) else FastxInput.of(each) for each in many]
+    paths = RealPaths()
+    inputs = [each if isinstance(each, FastxInput) else FastxInput.of(each, paths) for each in many]
     if not inputs:
         raise UsageError("no input was given")
     once = [each.stream or each.name for each in inputs if each.access is Access.ONCE]

@@ -1,7 +1,6 @@
 """What a file holds, judged from its first bytes."""
 
 import re
-from itertools import takewhile
 from typing import NamedTuple
 
 from sbf_dask.errors import InputError, ParseError
@@ -20,8 +19,9 @@ _OTHER_FORMATS = (
     (rb"\xff\xfe|\xfe\xff", "this is UTF-16 text; save it as UTF-8 or ASCII"),
     (rb"\x1f\x8b\x08", "it has been compressed twice; decompress it once"),
     (rb"PK\x03\x04|(?s:.{257})ustar(\x0000|  \x00)", "this is an archive; unpack it first"),
-    (rb"[>@][^\n\r]*\r+[^\r\n]", "its lines end in a lone CR; save it with LF or CRLF line ends"),
+    (rb"[>@][^\n\r]*+\r+[^\r\n]", "its lines end in a lone CR; save it with LF or CRLF line ends"),
 )
+_ANY_OTHER_FORMAT = re.compile(b"|".join(pattern for pattern, _ in _OTHER_FORMATS))
 
 
 class Start(NamedTuple):
@@ -43,9 +43,9 @@ def sniff_head(name: str, head: bytes) -> Start:
     text = len(BYTE_ORDER_MARK) if head.startswith(BYTE_ORDER_MARK) else 0
     content = head[text:].lstrip()
     record = len(head) - len(content)
-    for pattern, explanation in _OTHER_FORMATS:
-        if re.match(pattern, content):
-            raise InputError(f"{name}: expected FASTA, FASTQ or unaligned BAM, but {explanation}")
+    if _ANY_OTHER_FORMAT.match(content):
+        explanation = next(words for pattern, words in _OTHER_FORMATS if re.match(pattern, content))
+        raise InputError(f"{name}: expected FASTA, FASTQ or unaligned BAM, but {explanation}")
     if content.startswith((b">", b"@")) or (not content and len(head) < _MAX_BLANK_BYTES):
         kind: Format = "fastq" if content.startswith(b"@") else "fasta"
         return Start(kind, text, record, _first_letters(content[:HEAD_BYTES]))
@@ -66,9 +66,9 @@ def quoted(text: bytes) -> str:
 
 def _first_letters(content: bytes) -> bytes:
     """In FASTQ only the first record's, as later lines could be qualities."""
-    lines = content.split(b"\n")[1:]
     if content.startswith(b"@"):
-        lines = list(takewhile(lambda line: not line.startswith(b"+"), lines))
+        content = content.partition(b"\n+")[0]
+    lines = content.split(b"\n")[1:]
     return b"".join(line for line in lines if not line.startswith(b">")).upper()
 
 

@@ -21,8 +21,8 @@ PIECE_BYTES = 8 << 20  # what one thread reads at a time
 
 Reader = Callable[[np.ndarray, int], None]  # fills a buffer from an offset; any thread may call it
 
-# The fixed start of a BGZF block, then the block's size less one.
-_BGZF_HEADER = struct.Struct("<4s6x6sH")
+# The size of a BGZF block's text; then the fixed start of the next block, and its size less one.
+_BGZF_SEAM = struct.Struct("<I4s6x6sH")
 _BGZF_SIGNATURE = (b"\x1f\x8b\x08\x04", b"\x06\x00BC\x02\x00")
 _BGZF_BLOCK_LIMIT = 1 << 16
 _SECOND_NS = 10**9
@@ -75,14 +75,18 @@ class StoredFile:
 
     def _differs(self, file: io.FileIO) -> bool:
         with reading(self.name):
-            status = os.fstat(file.fileno())
-        return status.st_size != self.size or not self._has_time(status.st_mtime_ns)
+            return not self._fits(os.fstat(file.fileno()))
+
+    def _fits(self, status: os.stat_result) -> bool:
+        return status.st_size == self.size and self._has_time(status.st_mtime_ns)
 
     def _has_time(self, modified_ns: int) -> bool:
         """Some mounts round a time, at worst to the second."""
+        if modified_ns == self.modified_ns:
+            return True
         times = (modified_ns, self.modified_ns)
         if self.host == socket.gethostname() and all(time % _SECOND_NS for time in times):
-            return modified_ns == self.modified_ns
+            return False
         return abs(modified_ns - self.modified_ns) < _SECOND_NS
 
     @contextmanager
@@ -91,21 +95,30 @@ class StoredFile:
 
         def read(buffer: np.ndarray, offset: int) -> None:
             with reading(self.name):
-                while len(buffer):
-                    size = os.preadv(file.fileno(), [buffer.data], start + offset)
-                    if not size:
-                        raise self._changed()
-                    buffer, offset = buffer[size:], offset + size
+                if not _is_filled(buffer, file.fileno(), start + offset):
+                    raise self._changed()
 
         with self.held_open() as file:
             yield read
 
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
-        with self.reader() as read:
-            read(buffer, offset)
+        """One read with the checks of `reader`, at less cost: there may be thousands of files."""
+        with reading(self.name), io.FileIO(self.path) as file:
+            descriptor = file.fileno()
+            is_read = self._fits(os.fstat(descriptor)) and _is_filled(buffer, descriptor, offset)
+            if not (is_read and self._fits(os.fstat(descriptor))):
+                raise self._changed()
 
     def _changed(self) -> InputError:
         return InputError(f"{self.name}: the file changed while it was in use; run the job again")
+
+
+def _is_filled(buffer: np.ndarray, descriptor: int, offset: int) -> bool:
+    """False if the file ends first."""
+    rest = buffer.data
+    while rest and (size := os.preadv(descriptor, [rest], offset)):
+        rest, offset = rest[size:], offset + size
+    return not rest
 
 
 class Text(ABC):
@@ -178,25 +191,29 @@ class BgzfText(Text):
     @classmethod
     def index(cls, file: StoredFile) -> "BgzfText | None":
         """None unless the file is BGZF blocks from end to end. Empty blocks may be anywhere."""
-        stored, plain = array("q", [0]), array("q", [0])
         with file.open() as raw, reading(file.name):
-            descriptor = raw.fileno()
-            header = os.pread(descriptor, _BGZF_HEADER.size, 0)
-            while len(header) == _BGZF_HEADER.size:
-                *signature, size = _BGZF_HEADER.unpack(header)
-                stop = stored[-1] + size + 1
-                if tuple(signature) != _BGZF_SIGNATURE or size < 27:
-                    return None
-                seam = os.pread(descriptor, 4 + _BGZF_HEADER.size, stop - 4)
-                plain_size, header = int.from_bytes(seam[:4], "little"), seam[4:]
-                # No chunk would ever check a block that claims to be empty.
-                if plain_size > _BGZF_BLOCK_LIMIT or (plain_size == 0 and size != 27):
-                    return None
-                stored.append(stop)
-                plain.append(plain[-1] + plain_size)
-        if stored[-1] != file.size:
+            return cls.index_open(file, raw.fileno())
+
+    @classmethod
+    def index_open(cls, file: StoredFile, descriptor: int) -> "BgzfText | None":
+        stored, plain, position, total = array("q", [0]), array("q", [0]), 0, 0
+        unpack, whole = _BGZF_SEAM.unpack, _BGZF_SEAM.size
+        seam = bytes(4) + os.pread(descriptor, whole - 4, 0)
+        _, magic, extra, size = unpack(seam.ljust(whole, b"\0"))
+        while len(seam) == whole:
+            if (magic, extra) != _BGZF_SIGNATURE or size < 27:
+                return None
+            position, may_be_empty = position + size + 1, size == 27
+            seam = os.pread(descriptor, whole, position - 4)
+            plain_size, magic, extra, size = unpack(seam.ljust(whole, b"\0"))
+            # No chunk would ever check a block that claims to be empty.
+            if plain_size > _BGZF_BLOCK_LIMIT or not (plain_size or may_be_empty):
+                return None
+            stored.append(position)
+            plain.append(total := total + plain_size)
+        if position != file.size:
             return None
-        return cls(file, np.array(stored), np.array(plain), 0, plain[-1])
+        return cls(file, np.array(stored), np.array(plain), 0, total)
 
     @property
     def size(self) -> int:

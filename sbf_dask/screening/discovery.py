@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _File:
     path: Path
+    folder: str  # its parent, as a cheaper key than a Path
     stem: str  # its name without format and compression
     sample: str  # what comes before its lane and its read
     read: str = ""  # R1 to R4, I1 or I2; a bare number, which may count batches instead; or none
@@ -44,13 +45,14 @@ class _File:
     @classmethod
     def at(cls, path: Path) -> "_File":
         stem = _TRIM_GALORE.sub("", SEQUENCE_ENDING.sub("", path.name))
-        parts = _ILLUMINA.fullmatch(stem) or _NUMBERED.fullmatch(stem)
-        if not parts or _NANOPORE_BATCH.fullmatch(stem):
-            return cls(path, stem, stem)
+        folder = str(path).removesuffix(path.name)
+        is_batch = _NANOPORE_BATCH.fullmatch(stem)
+        if is_batch or not (parts := _ILLUMINA.fullmatch(stem) or _NUMBERED.fullmatch(stem)):
+            return cls(path, folder, stem, stem)
         unit = f"{stem[: parts.start('read')]}*{stem[parts.end('read') :]}"
         sample = parts["sample"] or path.absolute().parent.name
         number, tag = (parts.groupdict().get(part) or "" for part in ("number", "tag"))
-        return cls(path, stem, sample, parts["read"], unit, number, tag)
+        return cls(path, folder, stem, sample, parts["read"], unit, number, tag)
 
     @property
     def has_read(self) -> bool:
@@ -63,7 +65,8 @@ def reads_and_mates(
     """The files of a folder or pattern as one sample. `are_mates` judges `x_1` and `x_2`."""
     files = _with_numbered_mates([_File.at(Path(path)) for path in files_of(source)], are_mates)
     names = {file.sample for file in files if file.has_read}
-    names |= {file.path.parent.name for file in files if _BARCODE.fullmatch(file.path.parent.name)}
+    folders = (Path(folder).name for folder in {file.folder for file in files})
+    names |= set(filter(_BARCODE.fullmatch, folders))
     if len(names) > 1 and any(file.number or not file.has_read for file in files):
         logger.warning(
             "%s seems to hold several samples (%s), and they are screened as one; "
@@ -125,17 +128,19 @@ def _with_numbered_mates(
     files: Sequence[_File], are_mates: Callable[[Path, Path], bool]
 ) -> list[_File]:
     """`x_1` and `x_2` become R1 and R2 if there is no `x_0` or `x_3`."""
-    series: dict[tuple[Path, str], list[_File]] = defaultdict(list)
+    series: dict[tuple[str, str], list[_File]] = defaultdict(list)
     for file in files:
         if file.read.isdecimal():
-            series[file.path.parent, file.unit].append(file)
+            series[file.folder, file.unit].append(file)
     mates = {
-        file
+        file.path
         for found in series.values()
         if {file.read for file in found} == {"1", "2"} and are_mates(found[0].path, found[-1].path)
         for file in found
     }
-    return [replace(file, read=f"R{file.read}") if file in mates else file for file in files]
+    if not mates:
+        return [*files]
+    return [replace(file, read=f"R{file.read}") if file.path in mates else file for file in files]
 
 
 def _check_not_a_series(folder: Path, files: Sequence[_File]) -> None:
@@ -174,9 +179,9 @@ def _lanes(place: str, files: Sequence[_File]) -> tuple[tuple[Path, ...], tuple[
     files = [file for file in files if not file.read.startswith("I")]
     if not files:
         raise InputError(f"{place}: there are only index reads. {_USE_A_SHEET}")
-    stems: dict[tuple[Path, str], _File] = {}
+    stems: dict[tuple[str, str], _File] = {}
     for file in files:
-        if (twin := stems.setdefault((file.path.parent, file.stem), file)) is not file:
+        if (twin := stems.setdefault((file.folder, file.stem), file)) is not file:
             raise InputError(
                 f"{place}: {twin.path.name} and {file.path.name} may hold the same reads. "
                 + _USE_A_SHEET
@@ -186,11 +191,11 @@ def _lanes(place: str, files: Sequence[_File]) -> tuple[tuple[Path, ...], tuple[
                 f"{place}: with {file.path.name}, it is not clear which two files are the mates. "
                 + _USE_A_SHEET
             )
-    seconds = {(file.path.parent, file.unit): file for file in files if file.read == "R2"}
+    seconds = {(file.folder, file.unit): file for file in files if file.read == "R2"}
     firsts = [file for file in files if file.read != "R2"]
     if not seconds:
         return tuple(file.path for file in firsts), ()
-    mates = [seconds.pop((file.path.parent, file.unit), None) for file in firsts]
+    mates = [seconds.pop((file.folder, file.unit), None) for file in firsts]
     alone = [file for file, mate in zip(firsts, mates, strict=True) if not mate]
     if alone := [*alone, *seconds.values()]:
         raise InputError(f"{place}: {alone[0].path.name} has no file of mates. {_USE_A_SHEET}")

@@ -1,7 +1,6 @@
 """`Backend` on the CPU: arrays are NumPy's, and nothing is asynchronous."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,6 @@ def _pieces(size: int, item_bytes: int = 1) -> list[slice]:
 
 class CpuBackend(HostReading, HostIndexing):
     name = "cpu"
-    xp: Any = np
 
     def free_bytes(self) -> int:
         return min(free_memory().values())
@@ -43,10 +41,7 @@ class CpuBackend(HostReading, HostIndexing):
         spare = np.zeros(4 * shard_count + 3, np.uint64)
         return spare[-spare.ctypes.data % SHARD_BYTES // 8 :][: 4 * shard_count]
 
-    def upload(self, array: np.ndarray) -> np.ndarray:
-        return np.asarray(array)
-
-    keep = upload
+    keep = HostReading.upload
 
     def fill(self, target: np.ndarray, read: Callable[[np.ndarray, int], None]) -> None:
         parallel_map(lambda piece: read(target[piece], piece.start), _pieces(len(target)))

@@ -150,6 +150,10 @@ class GpuBackend:
     load = staticmethod(decoding.load)
     join = staticmethod(join)
 
+    def join_ranges(self, data: Array, starts: np.ndarray, sizes: np.ndarray) -> Array:
+        segments = self.upload(starts), self.upload(sizes), self.upload(np.cumsum(sizes) - sizes)
+        return parser.gather(data, segments, int(sizes.sum()))
+
     def hold(self, data: Array) -> DeviceText:
         return DeviceText(data)
 
@@ -166,6 +170,7 @@ class GpuBackend:
 
     find_bam_records = staticmethod(bam.find_records)
     spell_fastq = staticmethod(bam.spell_fastq)
+    fetch_files = staticmethod(small_files.fetch_files)
     load_files = staticmethod(small_files.load_files)
 
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:

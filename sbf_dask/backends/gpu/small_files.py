@@ -16,25 +16,30 @@ from sbf_dask.reads.text import BgzfText, FileText, Reader
 _UPLOAD_BYTES = 4 << 20
 
 
-def load_files(files: Sequence[SmallFile], most_bytes: int) -> Joined | None:
-    sizes = [each.stated_bytes for each in files if each.stated_bytes is not None]
-    if len(sizes) == len(files) and sum(sizes) <= most_bytes:
-        is_plain = [isinstance(each.text, FileText) for each in files if each.file.size]
-        if all(is_plain):
-            return Joined(_stored(files), sizes)
-        if not any(is_plain):
-            with suppress(Refused):
-                return Joined(_inflated(files, sum(sizes)), sizes)
-    return decode_files(files, most_bytes, _uploaded)
-
-
-def _stored(files: Sequence[SmallFile]) -> Array:
+def fetch_files(files: Sequence[SmallFile]) -> Array | None:
+    """Their bytes as they are stored, if all are plain or all are gzip."""
+    if any(each.stated_bytes is None for each in files) or len(_plainness(files)) > 1:
+        return None
     return _filled([each.file.read_into for each in files], [each.file.size for each in files])
 
 
-def _inflated(files: Sequence[SmallFile], size: int) -> Array:
+def load_files(files: Sequence[SmallFile], fetched: Array | None, most_bytes: int) -> Joined | None:
+    sizes = [each.stated_bytes or 0 for each in files]
+    if fetched is not None and sum(sizes) <= most_bytes:
+        if all(_plainness(files)):
+            return Joined(fetched, sizes)
+        with suppress(Refused):
+            return Joined(_inflated(files, fetched, sum(sizes)), sizes)
+    return decode_files(files, most_bytes, _uploaded)
+
+
+def _plainness(files: Sequence[SmallFile]) -> set[bool]:
+    return {isinstance(each.text, FileText) for each in files if each.file.size}
+
+
+def _inflated(files: Sequence[SmallFile], stored: Array, size: int) -> Array:
     """No file gives less than it states. So if the sum is right, each one's size is."""
-    stored, starts = _stored(files), accumulate((each.file.size for each in files), initial=0)
+    starts = accumulate((each.file.size for each in files), initial=0)
     blocks = [
         start + each.text.stored[:-1]
         for each, start in zip(files, starts, strict=False)
