@@ -73,9 +73,9 @@ def test_the_python_page(demo):
 
 def test_the_tutorial_and_its_python_counterpart(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    assert re.search(r" 4 @host\n +6000 @other\n", follow("docs/tutorial.md", "sh", tmp_path))
+    assert re.search(r" 1 @host\n +6000 @other\n", follow("docs/tutorial.md", "sh", tmp_path))
     shown = follow("docs/screening.md", "python", tmp_path / "tutorial")
-    assert shown.startswith("12008 [27992, 0]\n")
+    assert shown.startswith("12002 [27998, 0]\n")
 
 
 @pytest.mark.skipif(not shutil.which("samtools"), reason="samtools is not on PATH")
