@@ -46,25 +46,29 @@ def loaded(backend):
     return made
 
 
+@pytest.fixture(scope="module")
+def expected(loaded):
+    return loaded.collect_report(io.BytesIO(fastq(READS)))
+
+
 @pytest.mark.parametrize(
     "stored",
     [bam(RECORDS), bgzf(plain_bam(RECORDS), 60_000), plain_bam(RECORDS), bam(RECORDS, b"\0\0")],
     ids=["small blocks", "one block", "not compressed", "no header lines"],
 )
-def test_bam_gives_the_report_of_the_same_reads_as_fastq(loaded, tmp_path, stored):
-    expected = loaded.collect_report(io.BytesIO(fastq(READS)))
+def test_bam_gives_the_report_of_the_same_reads_as_fastq(loaded, expected, tmp_path, stored):
     (tmp_path / "reads").write_bytes(stored)
     assert loaded.collect_report(tmp_path / "reads") == expected
     assert loaded.collect_report(io.BytesIO(stored)) == expected
 
 
-def test_large_bam_is_read_without_an_index(loaded, tmp_path, monkeypatch):
+def test_large_bam_is_read_without_an_index(loaded, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "_SMALL_BAM_BYTES", 0)
     header = b"".join(b"@CO\t%d\n" % number for number in range(5000))
     (tmp_path / "a.bam").write_bytes(stored := bam(RECORDS, header))
     source = FastxInput.of(tmp_path / "a.bam")
     assert (source.text, source.header.text) == (None, header)
-    assert loaded.collect_report([source]) == loaded.collect_report(io.BytesIO(fastq(READS)))
+    assert loaded.collect_report([source]) == expected
     (tmp_path / "a.bam").write_bytes(stored[:-99] + b"?" + stored[-98:])
     with pytest.raises(InputError, match="damaged"):
         loaded.query_fastx(tmp_path / "a.bam")

@@ -16,7 +16,7 @@ from xopen import xopen
 
 from sbf_dask import Config, Filter, InputError, ParseError, UsageError
 from sbf_dask.engine.run import Run
-from sbf_dask.reads import streams
+from sbf_dask.reads import streams, trailers
 from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.text import StoredFile
 from tests.bam_files import bgzf
@@ -213,10 +213,11 @@ def test_other_bytes_after_compressed_data_are_refused(ours, data):
         ours.query_fastx(io.BytesIO(data))
 
 
-def test_rare_shapes_of_compression_may_span_many_reads_of_a_pipe():
-    text = fastq([("r", random_text(3, 50_000))]) * 60
-    for data in (razf(text), lzma.compress(text, preset=0) + bytes(3 << 20) + padded_xz(b"")):
-        pieces = streams.decode_on_host(streams.Stored("-", io.BytesIO(data)), 1 << 19)
+def test_rare_shapes_of_compression_may_span_many_reads_of_a_pipe(monkeypatch):
+    monkeypatch.setattr(trailers, "_STEP_BYTES", 1 << 12)
+    text = fastq([("r", random_text(3, 50_000))]) * 2
+    for data in (razf(text), lzma.compress(text, preset=0) + bytes(3 << 12) + padded_xz(b"")):
+        pieces = streams.decode_on_host(streams.Stored("-", io.BytesIO(data)), 1 << 14)
         assert b"".join(piece.data for piece in pieces) == text
 
 

@@ -142,7 +142,7 @@ def test_no_pair_is_lost_or_repeated_when_the_workers_die(client, load, tmp_path
 
 
 def test_bam_from_a_pipe_or_a_folder_is_screened_and_renamed_as_on_one_device(load, tmp_path):
-    reads = [(title.split("/")[0], text) for title, text in interleave(FIRSTS, SECONDS)]
+    reads = [(title.split("/")[0], text) for title, text in interleave(FIRSTS, SECONDS)[:48]]
     records = [record(*read, (77, 141)[at % 2]) for at, read in enumerate(reads)]
     (folder := tmp_path / "run").mkdir()
     for at in range(0, len(records), 4):

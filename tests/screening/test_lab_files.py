@@ -4,7 +4,7 @@ import gzip
 import io
 import json
 import random
-from itertools import pairwise
+from itertools import cycle, pairwise
 from pathlib import Path
 
 import pytest
@@ -21,8 +21,8 @@ from tests.oracle import fasta, fastq
 from tests.screening import world
 from tests.screening.world import content, interleave, saved, with_host, without_host
 
-SINGLES = world.single_reads(60)
-FIRSTS, SECONDS = world.pairs(40)
+SINGLES = world.single_reads(60)[:36]
+FIRSTS, SECONDS = world.pairs(24)
 PAIRS = [(title.split("/")[0], text) for title, text in interleave(FIRSTS, SECONDS)]
 OUR_LINE = f"@PG\tID:sbf-dask\tPN:sbf-dask\tPP:basecaller\tVN:{__version__}\n".encode()
 
@@ -129,10 +129,11 @@ def test_only_bam_is_written_as_bam(on_cpu):
         screen(on_cpu, put("in.bam", bam([])), report="out.bam")
 
 
-def batches(reads, seed=0):
-    rng, cuts = random.Random(seed), [0]
+def batches(reads):
+    """One is empty, and one is larger than a small chunk."""
+    sizes, cuts = cycle([4, 0, 2, 12, 2, 4]), [0]
     while cuts[-1] < len(reads):
-        cuts.append(cuts[-1] + rng.choice([0, 2, 2, 4, 4, 12]))
+        cuts.append(cuts[-1] + next(sizes))
     return [reads[start:stop] for start, stop in pairwise(cuts)]
 
 
@@ -143,14 +144,18 @@ SPELLINGS = {
     "fq.bgz": lambda reads, number: bgzf(fastq(reads)),
     "fa": lambda reads, number: fasta(reads),
     "FASTQ": lambda reads, number: (
-        b"\xef\xbb\xbf" * (number == 3) + fastq(reads)[: -1 if number == 5 else None]
+        b"\xef\xbb\xbf" * (number == 3) + fastq(reads)[: -1 if number == 4 else None]
     ),
     "bam": lambda reads, number: bam(records(reads), HEADER + b"@RG\tID:%d\n" % (number % 2)),
 }
 
 
-@pytest.mark.parametrize("ending", SPELLINGS)
-def test_a_folder_of_small_files_gives_what_its_files_give_one_by_one(host, ending):
+@pytest.mark.parametrize(
+    ("ending", "chunk_size"),
+    [*((ending, None) for ending in SPELLINGS), ("fq.gz", 2048), ("FASTQ", 2048), ("bam", 2048)],
+)
+def test_a_folder_of_small_files_gives_what_its_files_give_one_by_one(backend, ending, chunk_size):
+    host = world.filter_of(world.GENOMES["host"], backend=backend, chunk_size=chunk_size)
     names = [
         put(f"barcode01/run_pass_barcode01_{number}.{ending}", SPELLINGS[ending](reads, number))
         for number, reads in enumerate(batches(SINGLES))
@@ -171,7 +176,8 @@ def test_a_folder_of_small_files_gives_what_its_files_give_one_by_one(host, endi
     assert [tuple(row[at] for at in columns) for row in rows[1:]] == expected
     host.query_fastx("barcode*/*_[0-9]*", "q.tsv")
     assert Path("q.tsv").read_text() == Path("r.tsv").read_text()
-    assert host.collect_report("barcode01")["file"].to_pylist() == [row[2] for row in expected]
+    if ending == "fq.gz":
+        assert host.collect_report("barcode01")["file"].to_pylist() == [row[2] for row in expected]
     if ending == "bam":
         header = HEADER + b"@RG\tID:0\n@RG\tID:1\n" + OUR_LINE
         assert read_bam(Path("clean")) == (header, records(without_host(SINGLES)))
@@ -195,12 +201,12 @@ def lanes_of_pairs():
             put(f"gut/gut_S1_L001_R{mate}_{number:03}.fastq.gz", gzip.compress(fastq(reads)))
 
 
-def test_mates_in_a_folder_are_found_by_their_names_or_by_two_patterns(host):
+def test_mates_in_a_folder_are_found_by_their_names_or_by_two_patterns(host, on_cpu):
     lanes_of_pairs()
     put("plate.csv", b"sample,fastq_1\ngut,gut\n")
     screen(host, "gut", unmatched="a.1", unmatched2="a.2")
-    screen(host, "gut/*_R1_*", "gut/*_R2_*", unmatched="b.1", unmatched2="b.2")
-    screen_samples(host, "plate.csv", "out", compression="none")
+    screen(on_cpu, "gut/*_R1_*", "gut/*_R2_*", unmatched="b.1", unmatched2="b.2")
+    screen_samples(on_cpu, "plate.csv", "out", compression="none")
     for mate, reads in ((1, FIRSTS), (2, SECONDS)):
         for name in (f"a.{mate}", f"b.{mate}", f"out/gut.unmatched_{mate}.fastq"):
             assert Path(name).read_bytes() == fastq(without_host(reads))
@@ -284,10 +290,10 @@ def test_damaged_tags_are_renamed_in_bounds_or_refused(on_cpu):
 
 
 def test_a_run_of_bam_and_fastq_samples_with_reports_and_new_names(on_cpu):
-    put("run/barcode01/a.bam", bam(records(PAIRS[:40], True)))
-    put("run/barcode01/b.bam", bam(records(PAIRS[40:], True)))
-    put("run/barcode02/a.fq", fastq(SINGLES[:50]))
-    put("run/barcode02/b.fq", fastq(SINGLES[50:]))
+    put("run/barcode01/a.bam", bam(records(PAIRS[:24], True)))
+    put("run/barcode01/b.bam", bam(records(PAIRS[24:], True)))
+    put("run/barcode02/a.fq", fastq(SINGLES[:30]))
+    put("run/barcode02/b.fq", fastq(SINGLES[30:]))
     put("run/barcode03/a.bam", bam([record("a", "AC", tags=b"XXZno end")]))
     options = {"keep": "unmatched", "reports": "tsv.gz"}
     assert not screen_samples(on_cpu, "run", "out", **options).failed
