@@ -1,5 +1,6 @@
 """The examples, and the commands and programs in the manual, run as written."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,8 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from sbf_dask import Filter
+from sbf_dask.cli.main import commands
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -29,11 +32,31 @@ def example(name, *arguments):
     return run(sys.executable, ROOT / "examples" / name, *arguments)
 
 
+def script_of(page, language):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+    return "\n".join(blocks)
+
+
 def follow(page, language, folder):
     """Run all of a page's blocks in one language, as one script."""
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
     engine = {"sh": ("bash", "-euo", "pipefail"), "python": (sys.executable,)}[language]
-    return run(*engine, "-c", "\n".join(blocks), folder=folder)
+    return run(*engine, "-c", script_of(page, language), folder=folder)
+
+
+def follow_here(page, folder):
+    """As `follow`, but the shell's lines of `sbf-dask` run in this process, which spares starts."""
+    shown = ""
+    for at, part in enumerate(re.split(r"^sbf-dask (.*)\n", script_of(page, "sh"), flags=re.M)):
+        if at % 2:
+            with contextlib.chdir(folder):
+                done = CliRunner().invoke(commands, part, catch_exceptions=False)
+            assert done.exit_code == 0, done.output
+            shown += done.stdout
+        else:
+            printed = run("bash", "-euo", "pipefail", "-c", f"{part}pwd", folder=folder)
+            *lines, last = printed.splitlines(keepends=True)
+            shown, folder = shown + "".join(lines), last.rstrip("\n")
+    return shown
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +104,7 @@ def test_the_tutorial_and_its_python_counterpart(tmp_path):
 @pytest.mark.skipif(not shutil.which("samtools"), reason="samtools is not on PATH")
 def test_the_nanopore_tutorial(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    shown = follow("docs/nanopore.md", "sh", tmp_path)
+    shown = follow_here("docs/nanopore.md", tmp_path)
     assert re.search(r"\n +120 other\n", shown) and "host\n" not in shown
     assert "\n@patient_1\n@patient_2\n" in shown
 
