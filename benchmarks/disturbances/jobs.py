@@ -122,6 +122,8 @@ class Job:
         self.folder, self.command, self.form = folder, COMMANDS[command], form
         self.out, self.temporary = folder / "out", folder / "tmp"
         self.runs, self._piped, names = [], {}, []
+        for each in (inputs, folder):  # a job that is short of threads may run as another user
+            each.chmod(0o755)
         self.out.mkdir()
         self.temporary.mkdir()
         for name in self.command.stored:
