@@ -15,7 +15,7 @@ IN_VENV := PATH="$(BIN):$$PATH"
 INSTALLED := $(VENV)/.sbf-dask$(GPU_EXTRA:%=-%)
 comma := ,
 
-.PHONY: demo test install lint clean
+.PHONY: demo test install installed lint clean
 
 demo: install
 	$(IN_VENV) bash examples/demo.sh
@@ -30,6 +30,9 @@ endif
 endif
 
 install: $(INSTALLED)
+
+# All that `test` and `lint` need, so that they can then run side by side.
+installed: $(INSTALLED)-test $(INSTALLED)-dev
 
 lint: $(INSTALLED)-dev
 	$(IN_VENV) ruff check . .ci

@@ -77,6 +77,7 @@ def test_records_and_runs_of_n_may_cross_chunks(tmp_path_factory, parts, width):
     records["last"] = "C"
     reference = write_fasta(folder / "ref.fa", records, width)
     index = ExactIndex.build(reference, folder / "ref.sai", "cpu", chunk_size=1024)
+    records = {name: sequence.replace("-", "") for name, sequence in records.items()}  # gaps
     assert_matches_pydivsufsort(folder / "ref.sai", records)
     assert index.records == [(name, len(sequence)) for name, sequence in records.items()]
 

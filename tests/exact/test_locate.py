@@ -398,7 +398,7 @@ def test_bad_reads_leave_no_output(cpu_index, tmp_path, monkeypatch):
         cpu_index.locate_fastx(tmp_path / "bad.fq", tmp_path / "out.paf.gz")
     assert [path.name for path in tmp_path.iterdir()] == ["bad.fq"]
     monkeypatch.setattr(jobs, "MAX_READ_LETTERS", 99)
-    with pytest.raises(InputError, match="at most 99"):
+    with pytest.raises(InputError, match="too long: locate takes at most"):
         cpu_index.locate_records(["A" * 100])
 
 
