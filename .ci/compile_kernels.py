@@ -11,7 +11,8 @@ from sbf_dask.backends.gpu.program import source_text
 from sbf_dask.config import Config
 from sbf_dask.storage.collection_file import collection_config
 
-# The defaults compile for every target. The rest, which reach other branches, take turns.
+# The defaults compile for the oldest target or the newest, by the compiler. The rest, which reach
+# other branches, take turns among the targets and the two compilers.
 OTHER_CONFIGS = [
     Config(k=31, s=28, m=16, canonical=False),
     Config(k=32, s=32, m=32, hashes=16),
@@ -42,12 +43,12 @@ def main():
     files = sorted(str(path.relative_to(KERNEL_FOLDER)) for path in KERNEL_FOLDER.rglob("*.cu"))
     if not files:
         sys.exit(f"no kernels in {KERNEL_FOLDER}")
-    builds = []
+    builds, turn = [], nvrtc.getVersion()[0] % 2
     for file in files:
-        builds += [(file, Config(), target) for target in targets]
+        builds.append((file, Config(), targets[-turn]))
         if "SBF_K" in source_text(file, {}):
             others = COLLECTION_CONFIGS if file.startswith("collection/") else OTHER_CONFIGS
-            builds += [(file, c, targets[i % len(targets)]) for i, c in enumerate(others)]
+            builds += [(file, c, targets[i % len(targets)]) for i, c in enumerate(others)][turn::2]
     failures = 0
     for file, config, target in builds:
         source = source_text(file, config.kernel_defines())

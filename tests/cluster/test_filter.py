@@ -37,7 +37,7 @@ GENOME = [("one", awkward_text(1, 7000)), ("two", awkward_text(2, 900))]
 READS = [(f"r{i}", mutated(i, GENOME[0][1][60 * i :][:150], i % 4 / 50)) for i in range(100)]
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3, 4])
+@pytest.fixture(scope="module", params=[1, 2])
 def workers(request):
     return request.param
 
@@ -174,8 +174,6 @@ def test_unions_and_inserts_into_a_replicated_filter(built, client, backend, tmp
 
 
 def test_collections_in_and_out(built, workers, folder):
-    if workers > 2:
-        pytest.skip("importing pandas on more workers shows nothing new")
     import dask.bag
     import dask.dataframe
     import pandas

@@ -12,6 +12,7 @@ from distributed.core import ConnectionPool
 from distributed.deploy.spec import ProcessInterface
 from tornado.ioloop import IOLoop
 
+from sbf_dask.errors import WorkerLostError
 from sbf_dask.threads import in_thread
 
 _senders: WeakKeyDictionary[Worker, Future[Any]] = WeakKeyDictionary()
@@ -51,7 +52,10 @@ def call_actor(
     own tasks there, and then waits for ever on a dead peer. One made outside a task does neither.
     """
     sender = _sender(worker)
-    return Context().run(lambda: getattr(Actor(kind, address, key, sender), method)(*arguments))
+    try:
+        return Context().run(lambda: getattr(Actor(kind, address, key, sender), method)(*arguments))
+    except RuntimeError as error:  # in a process that also has a client, which knows of the loss
+        raise WorkerLostError(f"worker {address} was lost ({error})") from None
 
 
 async def mark_closed(process: ProcessInterface) -> None:
