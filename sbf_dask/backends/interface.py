@@ -9,6 +9,7 @@ import numpy as np
 from sbf_dask.backends.base import Array, Kernels
 from sbf_dask.backends.lines import Fields, Lines
 from sbf_dask.backends.sums import Summed
+from sbf_dask.backends.titles import Titles
 from sbf_dask.config import Config
 from sbf_dask.reads.backend import ReadBackend
 from sbf_dask.reads.chunk import Chunk, Records
@@ -64,6 +65,11 @@ class Backend(ReadBackend, Protocol):
         self, text: Array, starts: Array, stops: Array, compression: str | None
     ) -> list[np.ndarray]:
         """Those stretches of `text`, joined and compressed, as pieces in host memory."""
+
+    def rename(
+        self, text: Array, starts: Array, stops: Array, titles: Titles
+    ) -> tuple[Array, Array, Array] | None:
+        """Those records under new titles, as `encode` takes them. None if BAM tags are damaged."""
 
     def format_lines(self, fields: Fields, most_bytes: int) -> Lines | None:
         """None leaves it to Arrow: on the host, past `most_bytes`, or if an id is not ASCII."""

@@ -109,8 +109,8 @@ class Split:
                 if name not in self._files:
                     target = self._folder / name
                     file = _Reopened(self._outputs.path(target, lock=self._folder / _LOCK_NAME))
-                    self._files[name] = ReadFile(file, target, self._headers, None)
-                self._files[name].add(encoded, 0)
+                    self._files[name] = ReadFile(file, target, self._headers)
+                self._files[name].add(encoded)
 
     def finish(self) -> None:
         for file in self._files.values():

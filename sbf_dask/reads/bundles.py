@@ -18,6 +18,7 @@ from sbf_dask.reads.backend import Array, ReadBackend
 from sbf_dask.reads.chunk import BamRecords, Chunk, Format, Part
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.density import affordable
+from sbf_dask.reads.endings import LINE_FEED, with_line_feeds
 from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.small_files import Joined, SmallFile
 from sbf_dask.reads.sniffing import HEAD_BYTES, Start, is_protein_sample, sniff_head
@@ -180,13 +181,20 @@ def _text_chunk(
         heads
     ):
         return None  # their lines are so short that a bundle would take too much memory
-    offsets, lines, problem = backend.find_records(joined.data, starts[0].format, is_final=True)
+    data, kind, sizes = joined.data, starts[0].format, np.array(joined.sizes)
+    last_bytes = backend.download(data[backend.upload(bounds[1:] - 1)])
+    if (is_lacking := (last_bytes != LINE_FEED) & (sizes > 0)).any():
+        data = with_line_feeds(data, sizes, is_lacking, backend)
+        bounds = _bounds(sizes + is_lacking)
+    offsets, lines, problem = backend.find_records(data, kind, is_final=True)
     if problem or (firsts := _records_at(bounds, offsets, backend)) is None:
         return None
-    before = backend.download(lines[backend.upload(firsts)]).tolist()
-    return _chunk(
-        sources, joined, firsts, before, starts[0].format, backend.hold(joined.data)
-    ), firsts
+    around = np.stack([firsts - 1, firsts])
+    last_titles, before = backend.download(lines[backend.upload(around.clip(0))])
+    if kind == "fastq" and np.any((before - last_titles < 4) & (firsts > 0)):
+        return None  # a file may end in an empty read with no quality line
+    chunk = _chunk(sources, joined, firsts, before.tolist(), kind, backend.hold(data))
+    return replace(chunk, added=tuple((bounds[1:][is_lacking] - 1).tolist())), firsts
 
 
 def _is_unusual(start: Start) -> bool:

@@ -63,6 +63,7 @@ class Chunk:
     gaps: bytes = b""  # letters to skip, as in an aligned reference
     bam: BamRecords | None = None
     parts: tuple[Part, ...] = ()
+    added: tuple[int, ...] = ()  # the offsets of line feeds that a file's last record lacked
 
     @property
     def prefix(self) -> bytes:

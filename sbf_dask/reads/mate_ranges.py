@@ -14,6 +14,7 @@ import numpy as np
 from sbf_dask.reads.backend import ReadBackend
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.chunker import Cutting
+from sbf_dask.reads.endings import completed
 from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.text import StoredFile
 
@@ -79,6 +80,7 @@ class MateRange(NamedTuple):
     chunks: tuple[Chunk, ...]
     first: int
     stop: int
+    is_last: bool
 
     def trimmed(self, backend: ReadBackend) -> tuple[Chunk, ...]:
         """The chunks that a `MatedInput` would give. It runs within a slot."""
@@ -88,16 +90,18 @@ class MateRange(NamedTuple):
         assert chunk.origin
         data, (records, lines) = backend.load(chunk.text), chunk.origin
         found = backend.find_records(data, chunk.format, True)
-        start, stop, skipped_lines = (
+        start, last_record, stop, skipped_lines = (
             int(backend.download(places[number - records :][:1])[0])
             for places, number in (
                 (found.offsets, self.first),
+                (found.offsets, self.stop - 1),
                 (found.offsets, self.stop),
                 (found.lines, self.first),
             )
         )
         text = backend.hold(backend.join([data[start:stop]]))
-        return replace(chunk, text=text, origin=(self.first, lines + skipped_lines))
+        chunk = replace(chunk, text=text, origin=(self.first, lines + skipped_lines))
+        return completed(chunk, last_record - start, backend) if self.is_last else chunk
 
 
 @dataclass(frozen=True)
@@ -122,4 +126,5 @@ class MateRanges:
             before = np.sum([np.interp(cuts, *each.marks[:2]) for each in lane], axis=0)
             _, firsts = np.unique(before // cutting.chunk_bytes, return_index=True)
             for first, stop in pairwise(sorted({*cuts[firsts].tolist(), int(cuts[-1])})):
-                yield MateRange(tuple(each.around(first, stop) for each in lane), first, stop)
+                chunks = tuple(each.around(first, stop) for each in lane)
+                yield MateRange(chunks, first, stop, stop == int(cuts[-1]))

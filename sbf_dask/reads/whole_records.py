@@ -8,6 +8,7 @@ from sbf_dask.reads.backend import Array
 from sbf_dask.reads.chunk import BamRecords, Chunk, ChunkError, RecordStarts
 from sbf_dask.reads.chunker import Cutting, refuse_record
 from sbf_dask.reads.density import affordable
+from sbf_dask.reads.endings import completed
 from sbf_dask.reads.sniffing import HEAD_BYTES, Start, quoted_id, sniff
 from sbf_dask.reads.windows import StreamWindow
 
@@ -27,7 +28,7 @@ class RecordCutter:
         self._position = self._start.text
         self._lines = 0
         self._stored_position = 0
-        self._seen: tuple[Array, RecordStarts] | None = None
+        self._seen: tuple[Array, RecordStarts, bool] | None = None
 
     @property
     def has_pairs(self) -> bool:
@@ -51,7 +52,7 @@ class RecordCutter:
             is_final = len(data) < size
             with self._backend.slot("cut"):
                 found = self._find(data, is_final)
-            self._seen, count = (data, found), len(found.offsets) - 1
+            self._seen, count = (data, found, is_final), len(found.offsets) - 1
             if count >= least:
                 return count
             self._check_next(found, len(data), is_final)
@@ -87,7 +88,7 @@ class RecordCutter:
     def take(self, count: int) -> Chunk:
         """The first `count` of the records that `look` has found."""
         assert self._seen is not None
-        (data, found), self._seen, backend = self._seen, None, self._backend
+        (data, found, is_final), self._seen, backend = self._seen, None, self._backend
         size, lines = self._place(found, count)
         self._position += size
         self._window.drop(self._position)
@@ -107,6 +108,10 @@ class RecordCutter:
             bam=stored,
         )
         self.records, self._lines = self.records + count, self._lines + lines
+        if is_final and count and size == len(data) and not self.header:
+            last_record = self._place(found, count - 1)[0]
+            with backend.slot("cut"):
+                return completed(chunk, last_record, backend)
         return chunk
 
     def next_id(self) -> str:

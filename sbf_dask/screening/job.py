@@ -16,7 +16,7 @@ from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.engine.run import Context, Extent
 from sbf_dask.reads.chunk import Chunk, Part, Records
 from sbf_dask.screening.opening import open_chunks
-from sbf_dask.screening.selection import Encoded, Outlet
+from sbf_dask.screening.selection import Encoded, Outlet, Renames
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
 
 
@@ -57,7 +57,7 @@ class ScreenJob:
     interleaved: bool
     report: ReportForm | None = None
     check_names: bool = True
-    renames: bool = False
+    renames: Renames | None = None
 
     def __call__(self, context: Context, given: Chunk | tuple[Chunk, ...]) -> Screened:
         backend, tables = context.backend, context.tables

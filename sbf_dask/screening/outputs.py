@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import repeat
 from typing import Any, Protocol
 
 from sbf_dask.bloom.reports import protein_message
@@ -45,18 +44,17 @@ class Sink(Protocol):
 
 class ReadFile:
     def __init__(
-        self, file: Sink, target: Target, headers: Sequence[BamHeader], name: str | None
+        self, file: Sink, target: Target, headers: Sequence[BamHeader], is_renamed: bool = False
     ) -> None:
         self._target = target
         self._headers = headers
-        self._name = name
+        self._is_renamed = is_renamed
         self._file = file
         self._compression = compression_of(target)
-        self._is_bam = self._is_unterminated = False
-        self.size = 0
+        self._is_bam = False
+        self.size = self._owed_line_feeds = 0
 
-    def add(self, encoded: Encoded, written: int) -> None:
-        """`written` counts the reads or pairs that all outputs have had before."""
+    def add(self, encoded: Encoded) -> None:
         if encoded.headers and not self._is_bam:
             self._begin_bam([*self._headers, *encoded.headers])
         if not encoded.pieces:
@@ -66,17 +64,10 @@ class ReadFile:
                 f"{self._target}: the input is {'' if self._is_bam else 'not '}BAM, which this "
                 "output's name does not fit; only BAM is written as BAM"
             )
-        if self._is_unterminated:  # a lane had no final line feed, and another lane follows
-            self._write([compress(b"\n", self._compression)])
-        pieces = encoded.pieces
-        if encoded.unnamed and self._name:
-            from sbf_dask.screening.renaming import renamed  # Numba is slow to import
-
-            offsets, numbers = encoded.unnamed
-            naming = (written + numbers, self._name, self._is_bam, self._compression)
-            pieces = renamed(pieces, offsets, *naming)
-        self._write(pieces)
-        self._is_unterminated = encoded.is_unterminated
+        if self._owed_line_feeds:
+            self._write([compress(b"\n" * self._owed_line_feeds, self._compression)])
+        self._write(encoded.pieces)
+        self._owed_line_feeds = encoded.owed_line_feeds
 
     def finish(self) -> None:
         if takes_bam(self._target) and not self._is_bam:  # the input was empty
@@ -85,7 +76,7 @@ class ReadFile:
 
     def _begin_bam(self, headers: Sequence[BamHeader]) -> None:
         self._is_bam, self._compression = True, ".gz"
-        header = joined_header(headers) if headers and not self._name else anonymous_header()
+        header = joined_header(headers) if headers and not self._is_renamed else anonymous_header()
         self._write([compress(stored_header(header), self._compression)])
 
     def _write(self, pieces: list[Any]) -> None:
@@ -97,7 +88,7 @@ class ReadFile:
 class SampleWriter:
     """Takes one sample's chunks in order. `targets` are in the order of `Screened.encoded`.
 
-    `headers` are those of its BAM files. With a `new_name`, the reads are renamed.
+    `headers` are those of its BAM files.
     """
 
     def __init__(
@@ -106,14 +97,13 @@ class SampleWriter:
         targets: Sequence[Target],
         empty: ScreenSummary,
         headers: Sequence[BamHeader] = (),
-        new_name: str | None = None,
+        is_renamed: bool = False,
     ) -> None:
         self.summary = empty
         self._files = [
-            ReadFile(outputs.open(target), target, headers, new_name) for target in targets
+            ReadFile(outputs.open(target), target, headers, is_renamed) for target in targets
         ]
         self._has_pipes = any(map(is_stream, targets))  # whose writes an interrupt must reach
-        self._written = 0
         self._has_warned = False
 
     def add(self, screened: Screened) -> None:
@@ -130,15 +120,13 @@ class SampleWriter:
             self.summary = replace(self.summary, paired=True)
         if screened.summary.records:
             self.summary += screened.summary
-        arguments = (self._files, screened.encoded, repeat(self._written))
+        arguments = (self._files, screened.encoded)
         if not self._has_pipes and sum(bool(each.pieces) for each in screened.encoded) > 1:
             # One core cannot write as fast as a GPU deflates.
             with ThreadPoolExecutor(len(self._files)) as threads:
                 list(threads.map(ReadFile.add, *arguments))
         else:
             list(map(ReadFile.add, *arguments))
-        numbers = (each.unnamed.numbers for each in screened.encoded if each.unnamed)
-        self._written += max((int(each[-1]) for each in numbers if len(each)), default=0)
 
     def finish(self) -> list[int]:
         """Returns the size of each file."""

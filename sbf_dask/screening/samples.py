@@ -21,6 +21,7 @@ from sbf_dask.screening.discovery import find_samples
 from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import ReportForm, Screened, ScreenJob
 from sbf_dask.screening.outputs import SampleWriter
+from sbf_dask.screening.renaming import Renamer
 from sbf_dask.screening.report import open_screen_report
 from sbf_dask.screening.sample_reads import SampleReads
 from sbf_dask.screening.selection import BAM, Outlet
@@ -126,8 +127,8 @@ class _SampleFiles:
         self._outputs = outputs = AtomicOutputs()
         stack.callback(outputs.discard)
         self._opened = stack.enter_context(ExitStack())
-        empty, new_name = named.empty_summary(task.reads.paired), task.name if rename else None
-        self._writer = SampleWriter(outputs, task.targets, empty, task.reads.headers, new_name)
+        empty = named.empty_summary(task.reads.paired)
+        self._writer = SampleWriter(outputs, task.targets, empty, task.reads.headers, rename)
         self._report = task.report and self._opened.enter_context(
             open_screen_report(outputs, task.report, named.names, with_file=True)
         )
@@ -251,9 +252,15 @@ class SheetRequest:
             Outlet(kind == "matched", (ending, ending), (BAM,)) for kind in KEPT[options.keep]
         )
         form = ReportForm(options.reports != "parquet", with_file=True) if options.reports else None
-        settings = (options.interleaved, form, options.check_names, options.rename)
-        job = ScreenJob(named.names, self.call, tuple(outlets), *settings)
         engine = named.engine()
+        renamer = Renamer(engine, [task.name for task in tasks]) if options.rename else None
+        settings = (
+            options.interleaved,
+            form,
+            options.check_names,
+            renamer.renames if renamer else None,
+        )
+        job = ScreenJob(named.names, self.call, tuple(outlets), *settings)
         inputs = [task.reads.as_input(bundles=True) for task in tasks]
         if len(inputs) < engine.devices:
             inputs = [spread(engine, each) for each in inputs]
@@ -261,6 +268,7 @@ class SheetRequest:
         results: dict[int, SampleResult] = {}
         with ExitStack() as stack:
             events = engine.map(job, inputs, engine.cutting(), progress)
+            events = renamer.passing(events) if renamer else events
             for index, screened, error in stack.enter_context(closing(events)):
                 if index in results:
                     continue

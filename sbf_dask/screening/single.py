@@ -14,6 +14,7 @@ from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import ReportForm, ScreenJob
 from sbf_dask.screening.names import check_name
 from sbf_dask.screening.outputs import SampleWriter, outlet_to
+from sbf_dask.screening.renaming import Renamer
 from sbf_dask.screening.report import open_screen_report
 from sbf_dask.screening.sample_reads import SampleReads
 from sbf_dask.screening.summary import SampleResult, ScreenSummary, SheetSummary
@@ -108,18 +109,23 @@ class ScreenRequest:
             for is_matched, targets in ((True, self.matched), (False, self.unmatched))
             if _named(targets)
         )
+        name = self.name or self.reads.name
         with_file = len(self.reads.sources) > 1
         form = None if self.report is None else ReportForm(not is_parquet(self.report), with_file)
-        options = (self.reads.interleaved, form, self.check_names, self.rename)
-        job = ScreenJob(named.names, self.call, outlets, *options)
-        name = self.name or self.reads.name
+        options = (self.reads.interleaved, form, self.check_names)
         engine = named.engine()
+        renamer = Renamer(engine, [name]) if self.rename else None
+        job = ScreenJob(
+            named.names, self.call, outlets, *options, renamer.renames if renamer else None
+        )
         with AtomicOutputs(self.targets) as outputs, ExitStack() as stack:
             empty = named.empty_summary(self.reads.paired)
-            new_name = name if self.rename else None
-            writer = SampleWriter(outputs, self.read_targets, empty, self.reads.headers, new_name)
+            writer = SampleWriter(
+                outputs, self.read_targets, empty, self.reads.headers, self.rename
+            )
             sample = spread(engine, self.reads.as_input(bundles=True))
             events = engine.map(job, [sample], engine.cutting(), progress)
+            events = renamer.passing(events) if renamer else events
             chunks = (screened for _, screened in stack.enter_context(closing(results(events))))
             if self.report is not None:
                 report = open_screen_report(outputs, self.report, named.names, with_file)

@@ -275,14 +275,25 @@ def test_renamed_bam_names_no_run(host):
     assert b"run7" not in header and b"dorado" not in header
 
 
-def test_damaged_tags_are_renamed_in_bounds_or_refused(on_cpu):
-    rng, refused = random.Random(1), 0
+def test_lanes_are_renamed_whatever_the_lengths_of_titles_and_numbers(host):
+    rng = random.Random(0)
+    reads = [
+        ("t" * rng.choice([0, 30, 31, 32, 70]), "ACGT" * rng.randrange(20)) for _ in range(111)
+    ]
+    lanes = [put("1.fq", fastq(reads[:9]) + b"@x\n\n+x"), put("2.fq", fastq(reads[9:]))]
+    screen(host, lanes, unmatched="out.gz", rename=True, name="é" * 40)
+    new = enumerate([*reads[:9], ("x", ""), *reads[9:]], 1)
+    assert content(Path("out.gz")) == fastq((f"{'é' * 40}_{i}", text) for i, (_, text) in new)
+
+
+def test_damaged_tags_are_renamed_in_bounds_or_refused(backend):
+    host, rng, refused = world.filter_of("", backend=backend), random.Random(1), 0
     for _ in range(60):
         tags = bytearray(TAGS[: rng.randrange(len(TAGS))] + TAGS * rng.randrange(2) + b"XXAx")
         tags[rng.randrange(len(tags))] = rng.choice(b"\0\xffZBi")
         stored = io.BytesIO(bam([record("a", "AC", tags=bytes(tags)), record("b", "GT", tags=b"")]))
         try:
-            screen(on_cpu, stored, unmatched="out.bam", rename=True, name="s")
+            screen(host, stored, unmatched="out.bam", rename=True, name="s")
             assert read_bam(Path("out.bam"))[1][1] == record("s_2", "GT", tags=b"")
         except InputError as error:
             refused += "damaged tags" in str(error)

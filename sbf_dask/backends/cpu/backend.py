@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sbf_dask.backends.cpu import counting, screening
+from sbf_dask.backends.cpu import counting, renaming, screening
 from sbf_dask.backends.cpu.indexing import HostIndexing
 from sbf_dask.backends.cpu.kernels import CpuKernels
 from sbf_dask.backends.lines import Fields
@@ -61,6 +61,7 @@ class CpuBackend(HostReading, HostIndexing):
 
     check_mates = staticmethod(screening.check_mates)
     sum_records = staticmethod(screening.sum_records)
+    rename = staticmethod(renaming.rename)
     encode = staticmethod(screening.encode)
 
     def format_lines(self, fields: Fields, most_bytes: int) -> None:

@@ -20,6 +20,7 @@ from sbf_dask.backends.gpu import (
     deflater,
     indexing,
     parser,
+    renaming,
     reporting,
     screening,
     small_files,
@@ -184,6 +185,7 @@ class GpuBackend:
 
     check_mates = staticmethod(screening.check_mates)
     format_lines = staticmethod(reporting.format_lines)
+    rename = staticmethod(renaming.rename)
     sum_records = staticmethod(screening.sum_records)
 
     def encode(

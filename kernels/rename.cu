@@ -1,0 +1,122 @@
+// Copies of FASTA, FASTQ or BAM records under new titles. backends/cpu/renaming.py is the same on
+// the host. A warp takes a record: all its lanes follow one path, and share each search and copy.
+#include "bam.cuh"
+
+using namespace sbf;
+
+// The first place of `wanted` from `at` on; `size` if there is none.
+__device__ inline i64 find_byte(const u8* bytes, i64 at, i64 size, u8 wanted) {
+  for (; at < size; at += 32) {
+    const i64 own = at + lane_index();
+    const u32 found = __ballot_sync(ALL_LANES, own < size && bytes[own] == wanted);
+    if (found) return at + __ffs(found) - 1;
+  }
+  return size;
+}
+
+struct Writer {
+  u8* out;
+  i64 size = 0;
+
+  __device__ void copy(const u8* source, i64 count) {
+#pragma unroll 4
+    for (i64 at = lane_index(); at < count; at += 32) out[size + at] = __ldg(source + at);
+    size += count;
+  }
+  __device__ void put(u8 byte) {
+    if (lane_index() == 0) out[size] = byte;
+    size++;
+  }
+};
+
+struct Title {
+  const u8* prefix;
+  i64 prefix_bytes;
+  u64 number;
+
+  __device__ void write(Writer& writer) const {
+    writer.copy(prefix, prefix_bytes);
+    int digits = 0;
+    u8 own = 0;  // lane i has the i-th digit from the right
+    for (u64 rest = number; rest; rest /= 10)
+      if (digits++ == lane_index()) own = '0' + rest % 10;
+    writer.size += digits;
+    if (own) writer.out[writer.size - 1 - lane_index()] = own;
+  }
+};
+
+// Where the line's LF or CRLF starts.
+__device__ inline i64 line_end(const u8* record, i64 at, i64 size) {
+  at = find_byte(record, at, size, '\n');
+  return at - (record[at - 1] == '\r');
+}
+
+// FASTQ may repeat the title after its first '+', which no sequence holds.
+__device__ inline void rename_text(const u8* record, i64 size, Title title, Writer& writer) {
+  writer.put(record[0]);
+  title.write(writer);
+  i64 start = line_end(record, 1, size);
+  if (record[0] == '@') {
+    const i64 after_plus = find_byte(record, start, size, '+') + 1;
+    writer.copy(record + start, after_plus - start);
+    start = line_end(record, after_plus, size);
+  }
+  writer.copy(record + start, size - start);
+}
+
+__device__ inline i64 value_bytes(u8 type) {
+  if (type == 'A' || type == 'c' || type == 'C') return 1;
+  if (type == 's' || type == 'S') return 2;
+  if (type == 'i' || type == 'I' || type == 'f') return 4;
+  return type == 'd' ? 8 : 0;
+}
+
+__device__ inline bool is_text(u8 type) { return type == 'Z' || type == 'H'; }
+
+// More than `room` if it is damaged.
+__device__ inline i64 tag_size(const u8* tag, i64 room) {
+  if (room <= 3) return room + 1;
+  if (value_bytes(tag[2])) return 3 + value_bytes(tag[2]);
+  if (room >= 8 && tag[2] == 'B' && value_bytes(tag[3]))
+    return 8 + value_bytes(tag[3]) * Record{tag}.word(4);
+  return (is_text(tag[2]) ? find_byte(tag, 3, room, 0) : room) + 1;
+}
+
+// False if its tags are damaged. Of the tags of text, only the `kept` ones stay.
+__device__ inline bool rename_bam(Record record, Title title, const u16* kept, u32 kept_count,
+                                  Writer& writer) {
+  writer.copy(record.bytes, NAME_OFFSET);
+  title.write(writer);
+  writer.put(0);
+  const u8 name_bytes = writer.size - NAME_OFFSET;
+  const i64 start = NAME_OFFSET + record.name_bytes(), size = record.size();
+  i64 at = record.qualities() + record.letters();
+  writer.copy(record.bytes + start, at - start);
+  while (at < size) {
+    const i64 bytes = tag_size(record.bytes + at, size - at);
+    if (bytes > size - at) return false;
+    bool is_kept = !is_text(record.bytes[at + 2]);
+    for (u32 i = 0; i < kept_count && !is_kept; i++) is_kept = kept[i] == record.half(at);
+    if (is_kept) writer.copy(record.bytes + at, bytes);
+    at += bytes;
+  }
+  // Each of these bytes was copied by the lane that now replaces it.
+  if (lane_index() < 4) writer.out[lane_index()] = (writer.size - 4) >> 8 * lane_index();
+  if (lane_index() == 12) writer.out[12] = name_bytes;
+  return true;
+}
+
+// Record i gets the number `first + places[i]`, and goes to `out[targets[i]:ends[i]]`.
+extern "C" __global__ void rename_records(const u8* text, const i64* starts, const i64* stops,
+                                          u64 records, const u8* prefix, i64 prefix_bytes,
+                                          u64 first, const i64* places, u32 is_bam, const u16* kept,
+                                          u32 kept_count, u8* out, const i64* targets, i64* ends,
+                                          i64* is_damaged) {
+  const u64 i = thread_index() / 32;
+  if (i >= records) return;
+  const Title title = {prefix, prefix_bytes, first + places[i]};
+  Writer writer = {out + targets[i]};
+  if (!is_bam) rename_text(text + starts[i], stops[i] - starts[i], title, writer);
+  else if (!rename_bam({text + starts[i]}, title, kept, kept_count, writer)) *is_damaged = 1;
+  if (lane_index() == 0) ends[i] = targets[i] + writer.size;
+}

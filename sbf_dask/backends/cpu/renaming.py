@@ -1,0 +1,126 @@
+"""Copies of records under new titles, on the host, as kernels/rename.cu makes them."""
+
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from sbf_dask.backends.titles import KEPT_TEXT_TAGS, Titles
+from sbf_dask.compiling import compiled
+from sbf_dask.reads.bam import NAME_OFFSET
+from sbf_dask.reads.bam_parser import half_at, layout, word_at
+from sbf_dask.reads.parser import frozen
+from sbf_dask.threads import parallel_map
+
+_PIECE_BYTES = 2 << 20
+_AT, _PLUS, _CARRIAGE_RETURN, _LINE_FEED, _ZERO, _ARRAY, _TEXT, _HEX = b"@+\r\n0BZH"
+_VALUE_BYTES = np.zeros(256, np.int64)
+_VALUE_BYTES[list(b"AcCsSiIfd")] = [1, 1, 1, 2, 2, 4, 4, 4, 8]
+
+
+def rename(
+    text: np.ndarray, starts: np.ndarray, stops: np.ndarray, titles: Titles
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    targets = titles.room(np, starts, stops)
+    out, ends = np.empty(targets[-1], np.uint8), np.empty(len(starts), np.int64)
+    prefix, loop = (
+        np.frombuffer(titles.prefix, np.uint8),
+        _each_bam if titles.is_bam else _each_text,
+    )
+
+    def piece(bounds: tuple[int, int]) -> None:
+        rows = slice(*bounds)
+        plan = np.stack(
+            [starts[rows], stops[rows], titles.first + titles.places[rows], targets[rows]]
+        )
+        loop(frozen(text), plan, prefix, out, ends[rows])
+
+    firsts = np.searchsorted(targets, np.arange(0, targets[-1], _PIECE_BYTES)).tolist()
+    parallel_map(piece, pairwise(sorted({*firsts, len(starts)})))
+    return None if np.any(ends < 0) else (out, targets[:-1], ends)
+
+
+@compiled(nogil=True)
+def _copy(source: np.ndarray, out: np.ndarray, at: int) -> int:
+    target = out[at:]
+    for i in range(len(source)):
+        target[i] = source[i]
+    return at + len(source)
+
+
+@compiled(nogil=True)
+def _spell(prefix: np.ndarray, number: int, out: np.ndarray, at: int) -> int:
+    at, rest = _copy(prefix, out, at), number
+    while rest:
+        at, rest = at + 1, rest // 10
+    place = at
+    while number:
+        place -= 1
+        out[place], number = _ZERO + number % 10, number // 10
+    return at
+
+
+@njit(inline="always")
+def _line_end(record: np.ndarray, at: int) -> int:
+    """Where the line's LF or CRLF starts."""
+    while at < len(record) and record[at] != _LINE_FEED:
+        at += 1
+    return at - (record[at - 1] == _CARRIAGE_RETURN)
+
+
+@compiled(nogil=True)
+def _each_text(
+    text: np.ndarray, plan: np.ndarray, prefix: np.ndarray, out: np.ndarray, ends: np.ndarray
+) -> None:
+    """FASTQ may repeat the title after its first '+', which no sequence holds."""
+    for i in range(len(ends)):
+        record, number, at = text[plan[0, i] : plan[1, i]], plan[2, i], plan[3, i]
+        out[at] = record[0]
+        at, start = _spell(prefix, number, out, at + 1), _line_end(record, 1)
+        if record[0] == _AT:
+            plus = start
+            while record[plus] != _PLUS:
+                plus += 1
+            at, start = _copy(record[start : plus + 1], out, at), _line_end(record, plus + 1)
+        ends[i] = _copy(record[start:], out, at)
+
+
+@njit(inline="always")
+def _tag_size(rest: np.ndarray) -> int:
+    """More than `len(rest)` if it is damaged."""
+    if len(rest) > 3 and _VALUE_BYTES[rest[2]]:
+        return 3 + _VALUE_BYTES[rest[2]]
+    if len(rest) >= 8 and rest[2] == _ARRAY and _VALUE_BYTES[rest[3]]:
+        return 8 + _VALUE_BYTES[rest[3]] * word_at(rest, 4)
+    size = 3
+    while size < len(rest) and (rest[size] or (rest[2] != _TEXT and rest[2] != _HEX)):
+        size += 1
+    return size + 1
+
+
+@compiled(nogil=True)
+def _each_bam(
+    data: np.ndarray, plan: np.ndarray, prefix: np.ndarray, out: np.ndarray, ends: np.ndarray
+) -> None:
+    """A record with damaged tags ends at -1, and is the last."""
+    for i in range(len(ends)):
+        record, number, first = data[plan[0, i] : plan[1, i]], plan[2, i], plan[3, i]
+        letters, _, qualities = layout(record)
+        at = _spell(prefix, number, out, _copy(record[:NAME_OFFSET], out, first)) + 1
+        out[at - 1], out[first + 12] = 0, at - first - NAME_OFFSET
+        at = _copy(record[NAME_OFFSET + np.int64(record[12]) : qualities + letters], out, at)
+        tags = record[qualities + letters :]
+        while len(tags):
+            size = _tag_size(tags)
+            if size > len(tags):
+                ends[i] = -1
+                return
+            is_kept = tags[2] != _TEXT and tags[2] != _HEX
+            for kept in KEPT_TEXT_TAGS:
+                is_kept |= kept == half_at(tags, 0)
+            if is_kept:
+                at = _copy(tags[:size], out, at)
+            tags = tags[size:]
+        for byte in range(4):
+            out[first + byte] = (at - first - 4) >> 8 * byte & 255
+        ends[i] = at
