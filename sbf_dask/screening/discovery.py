@@ -20,11 +20,21 @@ _ILLUMINA = re.compile(
     r"(?P<read>R[1-4]|I[12])(?:_\d{3})?(?P<tag>[._-](?!.*(?<![^._-])[RI][1-4](?![^._-]))\D.*)?"
 )
 _NUMBERED = re.compile(r"(?P<sample>.+?)(?:_L\d{1,3})?[._](?P<read>\d+)")
+# Other programs and people mark mates in more ways, which count only if the reads bear them out.
+_MARK = re.compile(
+    r"(?:(?<![^._-])(?:r|(?:read|mate|end|pe)[._-]?)?(?P<digit>\d)p?"
+    r"|(?<![^._-])(?:(?P<first>f|fw|fwd|for|forward|left)|r|rv|rev|reverse|right)"
+    r"|(?<=[a-z])(?P<joined>\d))(?![^._-])",
+    re.IGNORECASE,
+)
+_LAST_LANE = re.compile(r"([._-]L\d{1,3})?[._-]?$")
 _TRIM_GALORE = re.compile(r"(?<=[12]_val)_[12]$")
 _BARCODE = re.compile(r"(?<![^_.-])(barcode\d+|unclassified)(?![^_.-])")
 # MinKNOW writes a file for each batch of reads, and numbers them.
 _NANOPORE_BATCH = re.compile(r"(.+_(pass|fail|skip)_|(fastq|bam)_runid_).*_\d+")
 _NANOPORE_FOLDER = re.compile(r"((fastq|bam)_)?(pass|fail)")
+
+AreMates = Callable[[Path, Path], bool]  # by their first reads
 
 _USE_A_SHEET = "Move the files that do not belong, or list the samples in a sheet"
 
@@ -60,10 +70,10 @@ class _File:
 
 
 def reads_and_mates(
-    source: str | os.PathLike[str], are_mates: Callable[[Path, Path], bool]
+    source: str | os.PathLike[str], are_mates: AreMates
 ) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     """The files of a folder or pattern as one sample. `are_mates` judges `x_1` and `x_2`."""
-    files = _with_numbered_mates([_File.at(Path(path)) for path in files_of(source)], are_mates)
+    files = _with_numbered_mates(_files_in(source, (), are_mates), are_mates)
     names = {file.sample for file in files if file.has_read}
     folders = (Path(folder).name for folder in {file.folder for file in files})
     names |= set(filter(_BARCODE.fullmatch, folders))
@@ -76,12 +86,14 @@ def reads_and_mates(
     return _lanes(os.fspath(source), files)
 
 
-def find_samples(folder: str | os.PathLike[str], skipped: Collection[str] = ()) -> list[Sample]:
+def find_samples(
+    folder: str | os.PathLike[str], are_mates: AreMates, skipped: Collection[str] = ()
+) -> list[Sample]:
     """The samples in a sequencer's output, by name. Anything with two readings is refused."""
     root = Path(folder)
     by_folder: dict[Path, list[_File]] = defaultdict(list)
-    for path in map(Path, files_of(root, skipped)):
-        by_folder[path.parent].append(_File.at(path))
+    for file in _files_in(root, skipped, are_mates):
+        by_folder[file.path.parent].append(file)
     by_name: dict[str, list[tuple[str, _File]]] = defaultdict(list)
     for place, files in by_folder.items():
         for name, file in _named(root, place, files):
@@ -124,9 +136,43 @@ def _named(root: Path, folder: Path, files: list[_File]) -> list[tuple[str, _Fil
     return named + [(own_name, file) for file in rest]
 
 
-def _with_numbered_mates(
-    files: Sequence[_File], are_mates: Callable[[Path, Path], bool]
+def _files_in(
+    source: str | os.PathLike[str], skipped: Collection[str], are_mates: AreMates
 ) -> list[_File]:
+    """Two whose names differ only in a `_MARK` become R1 and R2, if they begin as mates."""
+    files = [_File.at(Path(path)) for path in files_of(source, skipped)]
+    alike: dict[tuple[str, str, str, bool], list[tuple[str, int]]] = defaultdict(list)
+    for index, file in enumerate(files):
+        for mark in () if file.has_read else reversed([*_MARK.finditer(file.stem)]):
+            before, after = file.stem[: mark.start()], file.stem[mark.end() :]
+            if after or not (mark[0].isdecimal() and before.endswith(("_", "."))):  # not `x_1`
+                mate = mark["digit"] or mark["joined"] or ("1" if mark["first"] else "2")
+                alike[file.folder, before, after, bool(mark["joined"])].append((mate, index))
+    unrelated = set()
+    for (folder, before, after, is_joined), found in alike.items():
+        mates, indices = zip(*sorted(found), strict=True)
+        if mates != ("1", "2") or (folder, before) in unrelated:
+            continue
+        first, second = (files[index] for index in indices)
+        if first.has_read or second.has_read:
+            continue
+        if not are_mates(first.path, second.path):
+            unrelated.add((folder, before))
+        elif is_joined:
+            logger.warning(
+                "%s and %s begin as mates do, and are taken as single reads; if they are pairs, "
+                "put _R1 and _R2 in their names",
+                *(first.path, second.path.name),
+            )
+        else:
+            sample = _LAST_LANE.sub("", before) or first.path.absolute().parent.name
+            names = {"sample": sample, "unit": f"{before}*{after}", "tag": after}
+            for mate, index in zip(mates, indices, strict=True):
+                files[index] = replace(files[index], read=f"R{mate}", **names)
+    return files
+
+
+def _with_numbered_mates(files: Sequence[_File], are_mates: AreMates) -> list[_File]:
     """`x_1` and `x_2` become R1 and R2 if there is no `x_0` or `x_3`."""
     series: dict[tuple[str, str], list[_File]] = defaultdict(list)
     for file in files:

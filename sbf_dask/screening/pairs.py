@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -86,6 +87,14 @@ def check_bam_flags(backend: Backend, chunk: Chunk, stored: Spans) -> None:
         f"{file}: record {number - row % 2} is not a first mate that its second follows; put "
         "mates together with `samtools sort -n`, or set orphans aside with `samtools fastq -s`"
     )
+
+
+def are_mates(first: Path, second: Path) -> bool:
+    """Of two files whose names suggest it. Pipes cannot be looked into, so their names decide."""
+    with suppress(InputError):
+        one, other = FastxInput.of(first), FastxInput.of(second)
+        return not (one.file and other.file) or begin_as_mates(one, other)
+    return False
 
 
 def begin_as_mates(one: FastxInput, other: FastxInput) -> bool:

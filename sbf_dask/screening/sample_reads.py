@@ -14,7 +14,7 @@ from sbf_dask.reads.mates import MatedInput
 from sbf_dask.screening.discovery import reads_and_mates
 from sbf_dask.screening.names import name_of_file
 from sbf_dask.screening.outputs import takes_bam
-from sbf_dask.screening.pairs import begin_as_mates
+from sbf_dask.screening.pairs import are_mates, begin_as_mates
 from sbf_dask.storage.atomic import Target, is_stream
 
 
@@ -116,7 +116,7 @@ def _paired_by_name(sources: list[Any]) -> tuple[list[Any], list[Path] | None]:
     mates: list[Path] = []
     for source in sources:
         is_many = stands_for_files(source)
-        firsts, seconds = reads_and_mates(source, _are_mates) if is_many else ([source], ())
+        firsts, seconds = reads_and_mates(source, are_mates) if is_many else ([source], ())
         reads += firsts
         mates += seconds
     if mates and len(mates) < len(reads):
@@ -125,10 +125,6 @@ def _paired_by_name(sources: list[Any]) -> tuple[list[Any], list[Path] | None]:
             "screen them apart"
         )
     return reads, mates or None
-
-
-def _are_mates(first: Path, second: Path) -> bool:
-    return begin_as_mates(FastxInput.of(first), FastxInput.of(second))
 
 
 def _identity(source: FastxInput) -> object:

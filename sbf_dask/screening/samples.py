@@ -21,6 +21,7 @@ from sbf_dask.screening.discovery import find_samples
 from sbf_dask.screening.filters import Filters, NamedFilters
 from sbf_dask.screening.job import ReportForm, Screened, ScreenJob
 from sbf_dask.screening.outputs import SampleWriter
+from sbf_dask.screening.pairs import are_mates
 from sbf_dask.screening.renaming import Renamer
 from sbf_dask.screening.report import open_screen_report
 from sbf_dask.screening.sample_reads import SampleReads
@@ -325,7 +326,7 @@ def samples_of(source: Target, outdir: Target | None) -> list[Sample]:
         raise UsageError(
             f"{outdir}: a later run would take the outputs for samples; give them another folder"
         )
-    samples = find_samples(source, skipped)
+    samples = find_samples(source, are_mates, skipped)
     logger.info("%s: samples found: %d", source, len(samples))
     for sample in samples:
         files = some_of([file.name for file in sample.reads + sample.mates])

@@ -1,10 +1,13 @@
-"""Samples are found from names alone, so the files here are empty."""
+"""Samples are found from names, so most files here are empty."""
+
+import os
 
 import pytest
 
 from sbf_dask import InputError
 from sbf_dask.reads.folders import files_of
 from sbf_dask.screening.discovery import find_samples, reads_and_mates
+from sbf_dask.screening.pairs import are_mates
 from sbf_dask.screening.sheet import read_sheet, sheet_text
 
 
@@ -15,6 +18,10 @@ def touched(folder, names):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
     return folder
+
+
+def never(first, second):
+    return False
 
 
 def spelled(root, reads, mates):
@@ -58,7 +65,7 @@ LAYOUTS = {
 def test_each_layout_gives_its_samples_and_a_sheet_of_them(tmp_path, layout):
     touched(tmp_path, " ".join(LAYOUTS[layout].values()))
     touched(tmp_path, "md5.txt Reports/a.html ._a_S9_R1_001.fq.gz .hidden/b.fq d.bam.pbi")
-    samples = find_samples(tmp_path)
+    samples = find_samples(tmp_path, never)
     found = [(each.name, spelled(tmp_path, each.reads, each.mates)) for each in samples]
     assert found == list(LAYOUTS[layout].items())
     (tmp_path / "sheet.csv").write_text(sheet_text(samples))
@@ -86,24 +93,60 @@ def test_each_layout_gives_its_samples_and_a_sheet_of_them(tmp_path, layout):
 )
 def test_what_has_two_readings_is_refused(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
-        find_samples(touched(tmp_path, names))
+        find_samples(touched(tmp_path, names), never)
 
 
 def test_index_reads_are_left_out_and_a_sample_without_mates_is_pointed_out(tmp_path, caplog):
-    paired, single = find_samples(touched(tmp_path, "a_S1_R#_001.fq a_S1_I#_001.fq b_S2_R1_001.fq"))
+    paired, single = find_samples(
+        touched(tmp_path, "a_S1_R#_001.fq a_S1_I#_001.fq b_S2_R1_001.fq"), never
+    )
     assert spelled(tmp_path, paired.reads, paired.mates) == "a_S1_R#_001.fq" and not single.mates
     assert "other samples are paired, but not b" in caplog.text
 
 
-@pytest.mark.parametrize(("are_mates", "expected"), [(True, "x_#.fq"), (False, "x_1.fq x_2.fq")])
-def test_content_tells_numbered_mates_from_numbered_parts(tmp_path, are_mates, expected):
-    found = reads_and_mates(touched(tmp_path, "x_#.fq"), lambda first, second: are_mates)
+@pytest.mark.parametrize(("verdict", "expected"), [(True, "x_#.fq"), (False, "x_1.fq x_2.fq")])
+def test_content_tells_numbered_mates_from_numbered_parts(tmp_path, verdict, expected):
+    found = reads_and_mates(touched(tmp_path, "x_#.fq"), lambda first, second: verdict)
     assert spelled(tmp_path, *found) == expected
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "s_1.clean s_2.clean",
+        "s_1P s_2P",
+        "s_L1_1_paired s_L1_2_paired",
+        "s_r1 s_r2",
+        "s.read1 s.read2",
+        "s-1 s-2",
+        "s_R1-001 s_R2-001",
+        "s_forward s_reverse",
+        "s_FWD s_REV",
+        "s_F_1 s_R_1",
+    ],
+)
+def test_mates_under_other_names_are_paired_if_their_reads_agree(tmp_path, names):
+    first, second = (tmp_path / f"{name}.fq" for name in names.split())
+    first.write_text("@a/1\nAC\n+\nII\n")
+    second.write_text("@a/2\nGG\n+\nII\n")
+    (sample,) = find_samples(tmp_path, are_mates)
+    assert (sample.name, sample.reads, sample.mates) == ("s", (first,), (second,))
+    assert reads_and_mates(tmp_path, are_mates) == ((first,), (second,))
+    second.write_text("@b/2\nGG\n+\nII\n")
+    assert reads_and_mates(tmp_path, are_mates) == ((first, second), ())
+
+
+def test_a_number_within_a_word_only_gets_a_warning_and_pipes_are_not_looked_into(tmp_path, caplog):
+    for name in ("a1.fq", "a2.fq", "b_1.fq", "b_2.fq"):
+        os.mkfifo(tmp_path / name)
+    assert not reads_and_mates(tmp_path / "a?.fq", are_mates)[1]
+    assert "a2.fq begin as mates do" in caplog.text
+    assert spelled(tmp_path, *reads_and_mates(tmp_path / "b*", are_mates)) == "b_#.fq"
 
 
 @pytest.mark.parametrize("names", ["barcode01/a.fq barcode02/a.fq", "a_S1_R#.fq b_S2_R#.fq"])
 def test_a_run_taken_as_one_sample_gets_a_warning(tmp_path, caplog, names):
-    reads, _ = reads_and_mates(touched(tmp_path, names), lambda first, second: False)
+    reads, _ = reads_and_mates(touched(tmp_path, names), never)
     assert len(reads) == 2 and "--samples keeps them apart" in caplog.text
 
 
