@@ -1,15 +1,17 @@
 """Many small files as few chunks, so that no task is spent on a handful of reads.
 
 Files that are unusual in any way, or damaged, are read one by one instead. So a bundle changes no
-result and no message.
+result and no error. A warning that all its files deserve, as of protein, names the first.
 """
 
+import math
 import re
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -27,9 +29,13 @@ from sbf_dask.reads.whole_records import RecordCutter
 from sbf_dask.reads.windows import TextWindow
 
 _MANY_REFERENCES = 16
+_USUAL_RATIO = 4
+_TELLING_BYTES = 1 << 14  # a smaller file says little of how others compress
+_FIRST_SHARE = 1 / 8  # so that the device and the outputs start early
 _DIGIT = re.compile(rb"\d")
 
 Lane = tuple[FastxInput, ...]
+_Group = Sequence[Lane]
 LaneChunks = Generator[tuple[Chunk, ...], None, None]
 
 
@@ -39,29 +45,38 @@ def bundled(
     chunk_bytes: int,
     step: int,
     each_alone: Callable[[Lane], LaneChunks],
+    first_share: float = _FIRST_SHARE,
 ) -> LaneChunks:
     """A chunk for each file of a lane, with equally many records: a multiple of `step`."""
 
-    def fetch(group: _Group) -> Future[list[Array]] | None:
-        return helper.submit(_fetched, group, backend) if len(group) > 1 else None
+    def fetch(group: _Group) -> tuple[_Group, Future[list[Array]] | None]:
+        return group, helper.submit(_fetched, group, backend) if len(group) > 1 else None
 
     # One group's files are read while the group before it is decoded.
     with ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-read") as helper:
-        groups = _groups(lanes, chunk_bytes)
-        coming = fetch(group := next(groups))
-        while group:
-            chunks, fetching, coming = None, coming, fetch(following := next(groups, []))
-            if fetching:
-                with suppress(InputError):
+        groups = _groups(lanes, chunk_bytes, first_share)
+        waiting: deque[tuple[_Group, Future[list[Array]] | None]] = deque()
+        while True:
+            waiting.extend(map(fetch, islice(groups, max(2 - len(waiting), 0))))
+            if not waiting:
+                return
+            (group, fetching), chunks = waiting.popleft(), None
+            try:
+                if fetching:
                     chunks = _bundle(group, fetching.result(), backend, 2 * chunk_bytes, step)
+            except _Apart as apart:
+                cuts = pairwise(sorted({0, *apart.args, len(group)}))
+                waiting.extendleft(reversed([fetch(group[start:stop]) for start, stop in cuts]))
+                continue
+            except InputError:
+                pass
             del fetching
             if chunks:
                 yield chunks
-            else:
-                for lane, _ in group:
-                    with closing(each_alone(lane)) as lane_chunks:
-                        yield from lane_chunks
-            group = following
+                continue
+            for lane in group:
+                with closing(each_alone(lane)) as lane_chunks:
+                    yield from lane_chunks
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,8 @@ class Bundle:
                     records, lines = chunk.origin or (0, 0)
                     yield (replace(chunk, parts=(Part(chunk.file, -records, -lines),)),)
 
-        with closing(bundled([*zip(self.sources)], cutting.backend, size, 1, each_alone)) as found:
+        found = bundled([*zip(self.sources)], cutting.backend, size, 1, each_alone, first_share=1)
+        with closing(found):
             for (chunk,) in found:
                 yield (
                     replace(chunk, gaps=self.sources[0].gaps) if chunk.format == "fasta" else chunk
@@ -98,7 +114,7 @@ class Bundle:
 def with_bundles(sources: Sequence[FastxInput], chunk_bytes: int) -> list[FastxInput | Bundle]:
     if len(sources) == 1:
         return [*sources]
-    groups = ([lane[0] for lane, _ in group] for group in _groups([*zip(sources)], chunk_bytes))
+    groups = ([lane[0] for lane in group] for group in _groups([*zip(sources)], chunk_bytes))
     return [Bundle(tuple(group)) if len(group) > 1 else group[0] for group in groups]
 
 
@@ -114,30 +130,56 @@ def names_in(source: FastxInput | Bundle) -> list[str]:
     return [each.name for each in source.sources] if isinstance(source, Bundle) else [source.name]
 
 
-_Group = list[tuple[Lane, list[SmallFile]]]
+class _Apart(Exception):
+    """A group can be bundled only in parts. The arguments say before which lanes to cut."""
 
 
-def _groups(lanes: Sequence[Lane], chunk_bytes: int) -> Iterator[_Group]:
-    """Neighbours that should fit a chunk together."""
-    group: _Group = []
-    total = 0
+def _set_apart(is_odd: Sequence[bool] | np.ndarray) -> None:
+    if lanes := np.flatnonzero(is_odd).tolist():
+        raise _Apart(*lanes, *(lane + 1 for lane in lanes))
+
+
+def _groups(lanes: Sequence[Lane], chunk_bytes: int, first_share: float = 1) -> Iterator[_Group]:
+    """Neighbours that should fit a chunk together. From `first_share` of it, their sizes double."""
+    group: list[Lane] = []
+    total, room = 0.0, chunk_bytes * first_share
+    ratio = None
     for lane in lanes:
-        files = [SmallFile(each.file, each.text, each.stated_bytes) for each in lane if each.file]
-        is_stored = len(files) == len(lane)
-        size = sum(file.likely_bytes for file in files) if is_stored else chunk_bytes + 1
-        if group and total + size > chunk_bytes:
+        ratio = ratio or _ratio_of(lane[0])
+        size = sum(_likely_bytes(each, ratio or _USUAL_RATIO) for each in lane)
+        if group and total + size > room:
             yield group
-            group, total = [], 0
-        group.append((lane, files))
+            group, total, room, ratio = [], 0, min(2 * room, chunk_bytes), None
+        group.append(lane)
         total += size
     yield group
 
 
+def _ratio_of(source: FastxInput) -> float | None:
+    """Only an index gives the size of BGZF's text, so one file speaks for those that follow it."""
+    if source.form == "bgzf" and source.files[0].size > _TELLING_BYTES and source.text:
+        return source.text.size / source.files[0].size
+    return None
+
+
+def _likely_bytes(source: FastxInput, ratio: float) -> float:
+    if source.file is None:
+        return math.inf
+    if source.form == "plain":
+        return source.file.size
+    return (
+        source.stated_bytes if source.stated_bytes > source.file.size else ratio * source.file.size
+    )
+
+
+def _small_files(sources: Sequence[FastxInput]) -> list[SmallFile]:
+    return [SmallFile(source.files[0], source.form) for source in sources]
+
+
 def _fetched(group: _Group, backend: ReadBackend) -> list[Array]:
     """For each file of a lane."""
-    sides = zip(*(files for _, files in group), strict=True)
     with backend.slot("upload"):
-        return [backend.fetch_files(files) for files in sides]
+        return [backend.fetch_files(_small_files(side)) for side in zip(*group, strict=True)]
 
 
 def _bundle(
@@ -145,14 +187,13 @@ def _bundle(
 ) -> tuple[Chunk, ...] | None:
     chunks: list[Chunk] = []
     counts = []
-    for side, stored in enumerate(fetched):
-        sources = [lane[side] for lane, _ in group]
+    for sources, stored in zip(zip(*group, strict=True), fetched, strict=True):
         with backend.slot("cut"):
-            joined = backend.load_files([files[side] for _, files in group], stored, most_bytes)
-            found = joined and (_bam_chunk if sources[0].header else _text_chunk)(
-                sources, joined, backend
-            )
-        if not joined or not found:
+            if not (joined := backend.load_files(_small_files(sources), stored, most_bytes)):
+                raise _Apart(len(group) // 2)
+            is_bam = any(source.header for source in sources)
+            found = (_bam_chunk if is_bam else _text_chunk)(sources, joined, backend)
+        if not found:
             return None
         most_bytes -= len(joined.data)
         chunks.append(found[0])
@@ -169,19 +210,19 @@ def _text_chunk(
     """With the records before each file, and in all."""
     bounds, sizes = _bounds(joined.sizes), np.minimum(joined.sizes, HEAD_BYTES)
     heads = backend.download(backend.join_ranges(joined.data, bounds[:-1], sizes))
-    starts = [
-        sniff_head(source.name, heads[start:stop].tobytes())
-        for source, (start, stop) in zip(sources, pairwise(_bounds(sizes).tolist()), strict=True)
+    starts = {
+        lane: sniff_head(sources[lane].name, heads[start:stop].tobytes())
+        for lane, (start, stop) in enumerate(pairwise(_bounds(sizes).tolist()))
         if start < stop
-    ]
-    kinds = {start.format for start in starts}
-    if len(kinds) != 1 or any(map(_is_unusual, starts)):
+    }
+    if len({start.format for start in starts.values()}) != 1:
         return None
-    if 2 * affordable(TextWindow(MemoryText(heads), 0), starts[0].format, 0, len(heads)) < len(
-        heads
-    ):
+    first = next(iter(starts.values()))
+    is_protein = is_protein_sample(first.sample)
+    _set_apart([_is_unusual(starts.get(lane), is_protein) for lane in range(len(sizes))])
+    data, kind, sizes = joined.data, first.format, np.array(joined.sizes)
+    if 2 * affordable(TextWindow(MemoryText(heads), 0), kind, 0, len(heads)) < len(heads):
         return None  # their lines are so short that a bundle would take too much memory
-    data, kind, sizes = joined.data, starts[0].format, np.array(joined.sizes)
     last_bytes = backend.download(data[backend.upload(bounds[1:] - 1)])
     if (is_lacking := (last_bytes != LINE_FEED) & (sizes > 0)).any():
         data = with_line_feeds(data, sizes, is_lacking, backend)
@@ -191,23 +232,26 @@ def _text_chunk(
         return None
     around = np.stack([firsts - 1, firsts])
     last_titles, before = backend.download(lines[backend.upload(around.clip(0))])
-    if kind == "fastq" and np.any((before - last_titles < 4) & (firsts > 0)):
-        return None  # a file may end in an empty read with no quality line
+    if kind == "fastq":  # a file may end in an empty read with no quality line
+        _set_apart((before - last_titles < 4)[1:] & (sizes > 0))
     chunk = _chunk(sources, joined, firsts, before.tolist(), kind, backend.hold(data))
-    return replace(chunk, added=tuple((bounds[1:][is_lacking] - 1).tolist())), firsts
+    added = tuple((bounds[1:][is_lacking] - 1).tolist())
+    return replace(chunk, added=added, sample=first.sample * is_protein), firsts
 
 
-def _is_unusual(start: Start) -> bool:
+def _is_unusual(start: Start | None, among_protein: bool) -> bool:
     """It does not begin with a title, or its letters deserve a message that names the file."""
-    return bool(start.record or is_protein_sample(start.sample) or _DIGIT.search(start.sample))
+    if start is None:
+        return among_protein
+    is_alike = is_protein_sample(start.sample) == among_protein
+    return bool(start.record or not is_alike or _DIGIT.search(start.sample))
 
 
 def _bam_chunk(
     sources: Sequence[FastxInput], joined: Joined, backend: ReadBackend
 ) -> tuple[Chunk, np.ndarray] | None:
+    _set_apart([not source.header for source in sources])
     headers = [source.header for source in sources if source.header]
-    if len(headers) < len(sources):
-        return None
     sizes = np.subtract(joined.sizes, [header.size for header in headers]).clip(0)
     pairing = {header.has_pairs for header, size in zip(headers, sizes, strict=True) if size}
     data = backend.join_ranges(joined.data, np.cumsum(joined.sizes) - sizes, sizes)

@@ -1,6 +1,5 @@
 """The inputs of a job: paths, standard input and open files, told apart by how they can be read."""
 
-import io
 import logging
 import os
 import stat
@@ -8,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, Protocol, TypeVar
 
 from zlib_ng import zlib_ng
@@ -21,6 +20,7 @@ from sbf_dask.reads.codecs import ending
 from sbf_dask.reads.folders import RealPaths, files_of, stands_for_files
 from sbf_dask.reads.pipes import Pipe
 from sbf_dask.reads.read_ahead import ReadAhead
+from sbf_dask.reads.small_files import Form
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK
 from sbf_dask.reads.streams import Piece, Stored
 from sbf_dask.reads.text import BgzfText, FileText, StoredFile, Text
@@ -34,7 +34,7 @@ Source = str | os.PathLike[str] | IO[Any]
 Sources = Source | Iterable["Source | FastxInput"]
 
 _LEAST_PIECE_BYTES = 1 << 14
-_PEEK_BYTES = 1 << 13
+_PEEK_BYTES = 1 << 12
 _SMALL_BAM_BYTES = 64 << 20
 _GAPS = "-."
 
@@ -63,14 +63,14 @@ class Input(Protocol[AnyChunk]):
 
 @dataclass(frozen=True)
 class FastxInput:
-    """One FASTA, FASTQ or BAM input. `text` is set if it can be read anywhere, as plain or BGZF."""
+    """One FASTA, FASTQ or BAM input."""
 
     name: str
     file: StoredFile | None = None
-    text: Text | None = None
+    form: Form = "other"  # of a file, by its first bytes
     stream: IO[Any] | None = None
     header: BamHeader | None = None  # of BAM in a pipe, it is known only from the first chunk
-    stated_bytes: int | None = None  # of a file's text; gzip states only that of its last member
+    stated_bytes: int = 0  # by a gzip file, of its last member's text
     gaps: bytes = b""
     pipe: Pipe | None = field(default=None, compare=False)  # of all but a regular file
 
@@ -94,30 +94,45 @@ class FastxInput:
             if stat.S_ISDIR(mode):
                 raise InputError(f"{name}: this is a folder; name the files in it")
             if stat.S_ISREG(mode):
-                with io.FileIO(name) as raw:
-                    status = os.fstat(raw.fileno())  # on NFS, only opening gives a fresh answer
+                descriptor = os.open(name, os.O_RDONLY)
+                try:
+                    status = os.fstat(descriptor)  # on NFS, only opening gives a fresh answer
                     if path := (paths or RealPaths()).of(name, is_link):
                         file = StoredFile(name, path, status.st_size, status.st_mtime_ns)
-                        return cls._of_file(file, raw.fileno())
+                        return cls._of_file(file, descriptor)
+                finally:
+                    os.close(descriptor)
         return cls(name, pipe=Pipe(name))
 
     @classmethod
     def _of_file(cls, file: StoredFile, descriptor: int) -> "FastxInput":
-        name, head = file.name, os.pread(descriptor, 64, 0)
-        if head.removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
-            return cls(name, file, FileText(file, 0, file.size), stated_bytes=file.size)
+        name, head = file.name, os.pread(descriptor, _PEEK_BYTES, 0)
+        if head[:64].removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
+            return cls(name, file, "plain")
         if not head.startswith(b"\x1f\x8b\x08"):
             return cls(name, file)
         tail = os.pread(descriptor, len(end := ending(".gz")), max(file.size - len(end), 0))
-        is_bgzf = head[12:14] == b"BC"
-        header = bam.read_header(name, partial(_peek, descriptor)) if is_bgzf else None
+        if head[12:14] != b"BC":
+            return cls(name, file, "gzip", stated_bytes=int.from_bytes(tail[-4:], "little"))
+        header = bam.read_header(name, partial(_peek, descriptor, head))
         if header and tail != end:
             logger.warning("%s: this BAM file has no end marker, so it may be cut short", name)
+        return cls(name, file, "bgzf", header=header)
+
+    @cached_property
+    def text(self) -> Text | None:
+        """If it can be read anywhere. For BGZF that takes a read for each block, so it waits."""
+        if self.file and self.form == "plain":
+            return FileText(self.file, 0, self.file.size)
         # Large BAM is read from its start in any case, and a GPU should not wait for an index.
-        is_indexed = is_bgzf and not (header and file.size > _SMALL_BAM_BYTES)
-        text = BgzfText.index_open(file, descriptor) if is_indexed else None
-        stated = text.size if text else int.from_bytes(tail[-4:], "little")
-        return cls(name, file, text, header=header, stated_bytes=stated)
+        if (
+            self.file
+            and self.form == "bgzf"
+            and not (self.header and self.file.size > _SMALL_BAM_BYTES)
+        ):
+            with suppress(InputError):  # its reader meets the same
+                return BgzfText.index(self.file)
+        return None
 
     def as_reference(self, letters: str = "") -> "FastxInput":
         """Its FASTA may be an alignment, whose gaps are skipped unless they are among `letters`."""
@@ -128,7 +143,7 @@ class FastxInput:
         if self.file is None:
             return Access.ONCE
         # A BAM record shows where it starts only to a reader of those before it.
-        return Access.STREAM if self.text is None or self.header else Access.RANDOM
+        return Access.STREAM if self.header or self.text is None else Access.RANDOM
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -137,7 +152,7 @@ class FastxInput:
     def chunks(self, cutting: Cutting) -> Generator[Chunk, None, None]:
         size = cutting.chunk_bytes if self.file else cutting.stream_chunk_bytes
         cutting = replace(cutting, gaps=self.gaps)
-        if self.file and self.text is not None and not self.header:
+        if self.file and not self.header and self.text is not None:
             yield from cut_chunks(self.name, TextWindow(self.text, self.file.size), cutting, size)
             return
         with self.window(cutting, size) as window:
@@ -172,9 +187,9 @@ class FastxInput:
             yield from backend.decode(Stored(self.name, raw, self.file, streams), piece_bytes)
 
 
-def _peek(descriptor: int, start: int, stop: int) -> bytes:
+def _peek(descriptor: int, head: bytes, start: int, stop: int) -> bytes:
     """Of a gzip file's text, inflating no more than that. It ends at any damage."""
-    text, position, rest = bytearray(), 0, b""
+    text, position, rest = bytearray(), len(head), head
     member = zlib_ng.decompressobj(31)
     with suppress(zlib_ng.error):
         while len(text) < stop:
@@ -197,20 +212,24 @@ def each_source(sources: Sources) -> list[Any]:
 
 def fastx_inputs(sources: Sources) -> list[FastxInput]:
     """One source or several, all checked before any is read. Folders and patterns give files."""
-    many = [
-        each
-        for source in each_source(sources)
-        for each in (files_of(source) if stands_for_files(source) else [source])
-    ]
     paths = RealPaths()
-    inputs = [each if isinstance(each, FastxInput) else FastxInput.of(each, paths) for each in many]
+    inputs = [each for source in each_source(sources) for each in _inputs_of(source, paths)]
     if not inputs:
         raise UsageError("no input was given")
-    once = [each.stream or each.name for each in inputs if each.access is Access.ONCE]
+    once = [each.stream or each.name for each in inputs if each.file is None]
     if len(set(once)) < len(once):
         raise UsageError("a pipe or stream is named twice, and can be read only once")
     read_together(inputs)
     return inputs
+
+
+def _inputs_of(source: Source | FastxInput, paths: RealPaths) -> list[FastxInput]:
+    try:
+        return [source if isinstance(source, FastxInput) else FastxInput.of(source, paths)]
+    except InputError:
+        if not isinstance(source, str | os.PathLike) or not stands_for_files(source):
+            raise
+    return [FastxInput.of(each, paths) for each in files_of(source)]
 
 
 def read_together(inputs: Iterable[FastxInput]) -> None:

@@ -5,27 +5,20 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sbf_dask.reads.streams import Stored, decode_on_host
-from sbf_dask.reads.text import PIECE_BYTES, FileText, Reader, StoredFile, Text
+from sbf_dask.reads.text import PIECE_BYTES, Reader, StoredFile
 from sbf_dask.threads import core_count, parallel_map
 
-_USUAL_RATIO = 4
+Form = Literal["plain", "gzip", "bgzf", "other"]
 
 
 class SmallFile(NamedTuple):
     file: StoredFile
-    text: Text | None  # if it is plain or BGZF
-    stated_bytes: int | None
-
-    @property
-    def likely_bytes(self) -> int:
-        if self.stated_bytes and (self.text is not None or self.stated_bytes > self.file.size):
-            return self.stated_bytes
-        return _USUAL_RATIO * self.file.size
+    form: Form
 
 
 class Joined(NamedTuple):
@@ -72,6 +65,6 @@ def decode_files(
     texts = parallel_map(decode, [each.file for each in files])
     if total > most_bytes:
         return None
-    is_compressed = any(not isinstance(each.text, FileText) for each in files)
+    is_compressed = any(each.form != "plain" for each in files)
     sizes = [sum(map(len, parts)) for parts in texts]
     return Joined(join([part for parts in texts for part in parts]), sizes, is_compressed)

@@ -103,11 +103,15 @@ class StoredFile:
 
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
         """One read with the checks of `reader`, at less cost: there may be thousands of files."""
-        with reading(self.name), io.FileIO(self.path) as file:
-            descriptor = file.fileno()
-            is_read = self._fits(os.fstat(descriptor)) and _is_filled(buffer, descriptor, offset)
-            if not (is_read and self._fits(os.fstat(descriptor))):
-                raise self._changed()
+        with reading(self.name):
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                if not (
+                    _is_filled(buffer, descriptor, offset) and self._fits(os.fstat(descriptor))
+                ):
+                    raise self._changed()
+            finally:
+                os.close(descriptor)
 
     def _changed(self) -> InputError:
         return InputError(f"{self.name}: the file changed while it was in use; run the job again")
@@ -192,10 +196,10 @@ class BgzfText(Text):
     def index(cls, file: StoredFile) -> "BgzfText | None":
         """None unless the file is BGZF blocks from end to end. Empty blocks may be anywhere."""
         with file.open() as raw, reading(file.name):
-            return cls.index_open(file, raw.fileno())
+            return cls._index(file, raw.fileno())
 
     @classmethod
-    def index_open(cls, file: StoredFile, descriptor: int) -> "BgzfText | None":
+    def _index(cls, file: StoredFile, descriptor: int) -> "BgzfText | None":
         stored, plain, position, total = array("q", [0]), array("q", [0]), 0, 0
         unpack, whole = _BGZF_SEAM.unpack, _BGZF_SEAM.size
         seam = bytes(4) + os.pread(descriptor, whole - 4, 0)

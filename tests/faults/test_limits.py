@@ -48,6 +48,8 @@ def test_staging_stays_under_its_cap(shape, backend):
     def run(used):
         assert used.query_fastx("plain", "out.tsv").records == records
         assert screen(used, "1.gz", "2.gz", matched="m.gz", unmatched="u.gz").records == 2 * records
+        if shape == "ordinary":
+            assert screen(used, "1.gz", unmatched="u.gz", rename=True).records == records
 
     def peak(**options):
         used = host(backend, **options)

@@ -185,7 +185,7 @@ def test_a_folder_of_small_files_gives_what_its_files_give_one_by_one(backend, e
         assert content(Path("clean")) == (fasta if ending == "fa" else fastq)(without_host(SINGLES))
 
 
-@pytest.mark.parametrize("ending", ["fq", "fq.gz", "fq.bgz", "bam"])
+@pytest.mark.parametrize("ending", ["fq", "fq.gz", "fastq.gz", "fq.bgz", "bam"])
 def test_small_files_share_a_chunk_that_the_device_decodes(backend, ending):
     for number, reads in enumerate(batches(SINGLES)):
         put(f"in/{number}.{ending}", SPELLINGS[ending](reads, number))

@@ -52,6 +52,7 @@ class Inflated(NamedTuple):
     text: Array
     used_bytes: int  # a multiple of 4, so that what is left stays aligned
     place: Place
+    members: np.ndarray  # two rows: where each starts as stored, and in the text
 
 
 class Refused(Exception):
@@ -103,7 +104,8 @@ def inflate_batch(
     crc, member_bytes = _check_members(text[WINDOW:], offsets[1:][ends], trailers[ends], place)
     words, bit = divmod(int(nexts[-1]) >> 2, 32)
     after = Place(bit, Kind(nexts[-1] & 3), text[-WINDOW:].copy(), crc, member_bytes)
-    return Inflated(text[WINDOW:], 4 * words, after)
+    begun = np.stack([starts[chain] >> 5, offsets[:-1]])[:, starts[chain] & 3 == Kind.MEMBER]
+    return Inflated(text[WINDOW:], 4 * words, after, begun)
 
 
 def _per_warp(kernel: str, warps: int, *arguments: object) -> None:

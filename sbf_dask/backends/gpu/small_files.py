@@ -2,54 +2,48 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 
 import numpy as np
 
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu import transfers
 from sbf_dask.backends.gpu.buffers import byte_buffer, join
-from sbf_dask.backends.gpu.inflater import Place, Refused, inflate_batch
+from sbf_dask.backends.gpu.inflater import Kind, Place, Refused, inflate_batch
 from sbf_dask.reads.small_files import Joined, SmallFile, decode_files, joined_reader, memory_reader
-from sbf_dask.reads.text import BgzfText, FileText, Reader
+from sbf_dask.reads.text import Reader
 
 _UPLOAD_BYTES = 4 << 20
 
 
 def fetch_files(files: Sequence[SmallFile]) -> Array | None:
     """Their bytes as they are stored, if all are plain or all are gzip."""
-    if any(each.stated_bytes is None for each in files) or len(_plainness(files)) > 1:
+    forms = {each.form for each in files if each.file.size}
+    if not (forms <= {"plain"} or forms <= {"gzip", "bgzf"}):
         return None
     return _filled([each.file.read_into for each in files], [each.file.size for each in files])
 
 
 def load_files(files: Sequence[SmallFile], fetched: Array | None, most_bytes: int) -> Joined | None:
-    sizes = [each.stated_bytes or 0 for each in files]
-    if fetched is not None and sum(sizes) <= most_bytes:
-        if all(_plainness(files)):
-            return Joined(fetched, sizes)
+    if fetched is not None:
+        sizes = [each.file.size for each in files]
+        if all(each.form == "plain" for each in files):
+            return Joined(fetched, sizes) if len(fetched) <= most_bytes else None
         with suppress(Refused):
-            return Joined(_inflated(files, fetched, sum(sizes)), sizes)
+            return _inflated(fetched, np.cumsum([0, *sizes]), most_bytes)
     return decode_files(files, most_bytes, _uploaded)
 
 
-def _plainness(files: Sequence[SmallFile]) -> set[bool]:
-    return {isinstance(each.text, FileText) for each in files if each.file.size}
-
-
-def _inflated(files: Sequence[SmallFile], stored: Array, size: int) -> Array:
-    """No file gives less than it states. So if the sum is right, each one's size is."""
-    starts = accumulate((each.file.size for each in files), initial=0)
-    blocks = [
-        start + each.text.stored[:-1]
-        for each, start in zip(files, starts, strict=False)
-        if isinstance(each.text, BgzfText)
-    ]
-    members = np.concatenate(blocks) if len(blocks) == len(files) else None
-    done = inflate_batch(stored, Place(), size, members)
-    if not done or (len(done.text), done.used_bytes + done.place.bit // 8) != (size, len(stored)):
+def _inflated(stored: Array, bounds: np.ndarray, most_bytes: int) -> Joined:
+    """Every file must start where a member does, and the last must end where one does."""
+    done = inflate_batch(stored, Place(), most_bytes)
+    if not done or done.place.kind is not Kind.MEMBER:
         raise Refused
-    return join([done.text])
+    end = [[done.used_bytes + done.place.bit // 8], [len(done.text)]]
+    in_stored, in_text = np.append(done.members, end, axis=1)
+    found = np.searchsorted(in_stored, bounds).clip(max=len(in_stored) - 1)
+    if not np.array_equal(in_stored[found], bounds):
+        raise Refused
+    return Joined(join([done.text]), np.diff(in_text[found]).tolist())
 
 
 def _uploaded(parts: list[np.ndarray]) -> Array:
