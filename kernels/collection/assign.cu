@@ -53,7 +53,11 @@ struct Hit {
 
 // A higher merit is better, and 0 is no match.
 struct Score {
-  u32 reference, merit, hits, first_mate_hits, evidence, next_reference;
+  u32 reference, merit, hits, next_reference;
+};
+
+struct Weight {
+  u32 hits, first_mate_hits, evidence, next_reference;
 };
 
 // The points of all references, at which coverage is sampled.
@@ -169,20 +173,27 @@ struct Mate {
   Hit hit;
   u32 kmers;
 
-  // Go back to the start, and return this lane's first reference.
-  __device__ u32 rewind(const Seeds& seeds) {
+  __device__ bool is_short() const { return read.stop_seed - read.first_seed <= 32; }
+
+  __device__ void open(const Seeds& seeds) {
     const auto windows = [](Shape seed) { return seed.last_window() - seed.first_window() + 1; };
     const u32 first = read.first_seed + lane_index();
     walk = seeds.walk(first, read, true);
     for (u32 entry = 2; entry < min(walk.size, 32u); entry += 2) prefetch(walk.entries + entry);
-    u32 least = walk.reference(), count = first < read.stop_seed ? windows(walk.seed) : 0;
-    for (u32 seed = first + 32; seed < read.stop_seed; seed += 32) {
-      const Walk later = seeds.walk(seed, read, true);
-      seeds.cursors[seed] = 0;
-      least = min(least, later.reference());
-      count += windows(later.seed);
-    }
+    u32 count = first < read.stop_seed ? windows(walk.seed) : 0;
+    for (u32 seed = first + 32; seed < read.stop_seed; seed += 32)
+      count += windows({seeds.shapes[seed]});
     kmers = warp_sum(count);
+  }
+
+  // Go back to the start, and return this lane's first reference.
+  __device__ u32 rewind(const Seeds& seeds) {
+    if (walk.passed) walk.go_to(0);
+    u32 least = walk.reference();
+    for (u32 seed = read.first_seed + 32 + lane_index(); seed < read.stop_seed; seed += 32) {
+      seeds.cursors[seed] = 0;
+      least = min(least, seeds.walk(seed, read, true).reference());
+    }
     return least;
   }
 
@@ -210,9 +221,8 @@ struct Mate {
 
   // Each seed with a hit answers for the bases since the hit before it, and the last for the rest.
   __device__ void cover(const Seeds& seeds, u32 reference, const Points& points, int rank) const {
-    const bool is_short = read.stop_seed - read.first_seed <= 32;
     const bool may_cover = hit.place >= 0 && (u32)hit.point() < read.length;
-    if (!rank && is_short && 2 * read.length < points.stride(reference) &&
+    if (!rank && is_short() && 2 * read.length < points.stride(reference) &&
         !__ballot_sync(ALL_LANES, may_cover))
       return;
     Hit latest = {};
@@ -242,6 +252,7 @@ struct Fragment {
     each_mate([&](Mate& mate, int index) {
       const i64* row = reads + 4 * (number * count + index);
       mate.read = {(u32)row[0], (u32)row[1], (u32)row[2], (u32)row[3]};
+      mate.open(seeds);
     });
   }
 
@@ -263,13 +274,10 @@ struct Fragment {
     each_mate([&](Mate& mate, int) { mate.go_to(reference); });
   }
 
-  // Goes to the reference. A stretch of hits is worth its bases, less the bits that say where it
-  // lies. With too little evidence, nine hits in ten still match, which keeps a reference's
-  // repeats.
-  __device__ Score score(u32 reference) {
+  // A stretch of hits is worth its bases, less the bits that say where it lies.
+  __device__ Weight weigh(u32 reference) {
     u32 hits = 0, first_mate_hits = 0, next = NONE;
     u64 steps = 0;
-    go_to(reference);
     each_mate([&](const Mate& mate, int index) {
       const int cost =
           WORTH_STEPS * (size_bits + 31 - __clz(max((int)mate.read.length - K + 1, 1)));
@@ -282,12 +290,32 @@ struct Fragment {
       }));
       if (index == 0) first_mate_hits = hits;
     });
-    hits = warp_sum(hits);
     const u32 evidence =
         warp_sum(steps / WORTH_STEPS) + warp_sum(steps % WORTH_STEPS) / WORTH_STEPS;
+    return {warp_sum(hits), warp_sum(first_mate_hits), evidence, warp_min(next)};
+  }
+
+  // Goes to the reference. With too little evidence, nine hits in ten still match, which keeps a
+  // reference's repeats.
+  __device__ Score score(u32 reference) {
+    go_to(reference);
+    if (mates[0].is_short() && mates[1].is_short()) {
+      // Hits that follow another of their seed mostly prove a match, and need no other lane.
+      u32 sums = 0, next = NONE;
+      each_mate([&](const Mate& mate, int) {
+        const u32 windows = mate.hit.windows;
+        sums += __popc(windows) | __popc(windows & windows << 1) * mate.hit.worth << 16;
+        next = min(next, mate.walk.reference());
+      });
+      sums = warp_sum(sums);
+      const u32 hits = sums & 0xFFFF;
+      if (!hits || (sums >> 16) / WORTH_STEPS >= least_evidence)
+        return {reference, hits ? PROVEN | hits : 0, hits, warp_min(next)};
+    }
+    const auto [hits, _, evidence, next] = weigh(reference);
     const bool is_nearly_whole = 10ULL * hits >= 9ULL * (mates[0].kmers + mates[1].kmers);
     const u32 merit = hits && evidence >= least_evidence ? PROVEN | hits : hits * is_nearly_whole;
-    return {reference, merit, hits, warp_sum(first_mate_hits), evidence, warp_min(next)};
+    return {reference, merit, hits, next};
   }
 
   __device__ void cover(u32 reference, const Points& points, int rank) {
@@ -296,9 +324,9 @@ struct Fragment {
 };
 
 // Whether one wrong base could have put a reference behind the best.
-__device__ inline bool is_close(const Score& score, const Score& best) {
-  return best.merit & PROVEN && score.merit != best.merit && score.hits &&
-         score.hits + K >= best.hits;
+__device__ inline bool is_close(const Score& score, u32 best_merit) {
+  return best_merit & PROVEN && score.merit != best_merit && score.hits &&
+         score.hits + K >= best_merit - PROVEN;
 }
 
 // `calls` has rows of the best merit, its evidence, and how many references have it. `counts` has
@@ -316,33 +344,33 @@ extern "C" __global__ __launch_bounds__(128, 7) void assign(
   Fragment fragment(seeds, reads, number, mates, size_bits, least_evidence);
 
   // Lane i remembers the i-th candidate, so that most fragments are scored once.
-  Score best = {}, remembered = {};
-  u32 ties = 0, matches = 0, candidates = 0;
-  u64 key = 0;
+  Score remembered = {0, 0, 0, NONE};
+  u32 merit = 0, ties = 0, matches = 0, candidates = 0;
   for (u32 reference = fragment.rewind(); reference != NONE; candidates++) {
     const Score score = fragment.score(reference);
     if (candidates == lane_index()) remembered = score;
     if (score.merit) {
       fragment.cover(reference, points, 0);
       matches++;
-      if (score.merit > best.merit) best = score, ties = key = 0;
-      if (score.merit == best.merit) ties++, key += mix(reference + 1ULL);
+      if (score.merit > merit) merit = score.merit, ties = 0;
+      ties += score.merit == merit;
     }
     reference = score.next_reference;
   }
 
+  Weight best = {};
+  u64 key = 0;
   if (matches) {
     bool is_contested = false;
     const auto count = [&](const Score& score) {
       u32* own = tallies + 2 * ((u32)number % stripes * references + score.reference);
       if (score.merit) atomicAdd(own, 1);
-      if (is_close(score, best)) atomicAdd(own + 1, 1), is_contested = true;
+      if (is_close(score, merit)) atomicAdd(own + 1, 1), is_contested = true;
     };
     count(remembered);
     fragment.rewind();
-    const u32 leading = best.merit & PROVEN ? best.merit : ~0u, rank = 1 + (ties == 1);
-    u32 lanes = __ballot_sync(ALL_LANES, remembered.merit == leading);
-    u32 later = candidates > 32 ? __shfl_sync(ALL_LANES, remembered.next_reference, 31) : NONE;
+    u32 lanes = __ballot_sync(ALL_LANES, remembered.merit == merit);
+    u32 later = __shfl_sync(ALL_LANES, remembered.next_reference, 31);
     while (lanes || later != NONE) {
       const u32 reference =
           lanes ? __shfl_sync(ALL_LANES, remembered.reference, __ffs(lanes) - 1) : later;
@@ -353,17 +381,19 @@ extern "C" __global__ __launch_bounds__(128, 7) void assign(
         const Score score = fragment.score(reference);
         if (lane_index() == 0) count(score);
         later = score.next_reference;
-        if (score.merit != leading) continue;
+        if (score.merit != merit) continue;
       }
-      fragment.cover(reference, points, rank);
+      key += mix(reference + 1ULL);
+      if (!best.hits) best = fragment.weigh(reference);
+      if (merit & PROVEN) fragment.cover(reference, points, 1 + (ties == 1));
     }
-    key = key << 4 | 1ULL << 63 | (best.merit & PROVEN ? 0 : UNPROVEN_CLASS) |
+    key = key << 4 | 1ULL << 63 | (merit & PROVEN ? 0 : UNPROVEN_CLASS) |
           (best.hits <= K ? FAINT_CLASS : 0) | (matches == 1 ? UNIQUE_CLASS : 0) |
           (__ballot_sync(ALL_LANES, is_contested) ? CONTESTED_CLASS : 0);
   }
   if (lane_index()) return;
   classes[number] = key;
-  calls[number] = best.merit;
+  calls[number] = merit;
   calls[fragments + number] = best.evidence;
   calls[2 * fragments + number] = ties;
   fragment.each_mate([&](const Mate& mate, int index) {

@@ -7,6 +7,9 @@ that the chosen others do not, beyond what such flips account for.
 
 import heapq
 import math
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,7 @@ from sbf_dask.backends.collection import (
 )
 from sbf_dask.profiling.assigning import BASES, FRAGMENTS, HITS, KMERS, Classes
 from sbf_dask.profiling.table import spread_out
+from sbf_dask.threads import parallel_map
 
 CONTESTED, FAINT, UNIQUE, REPEATS = range(4, 8)  # rows of fragments, after those of `Classes.sums`
 
@@ -29,6 +33,7 @@ _CAUTION, _LEAST_FLIP = 2.0, 1e-3  # errors and variants are both transitions mo
 _COPYING_ERRORS = 1e-4  # these are in both mates where they overlap, and so count twice
 _EXCESS = 1.5  # a reference within a chosen one must be this much deeper to be chosen too
 _PRIOR_KMERS = 10_000
+_MANY_MEMBERS = 1 << 16  # with fewer, threads cost more than they save
 _ROUNDS, _STEPS, _TOLERANCE = 5, 200, 3e-4
 
 
@@ -47,34 +52,49 @@ class _Sets:
 
     def __init__(self, sizes: np.ndarray, members: np.ndarray, count: int) -> None:
         self.sizes = sizes
-        self._owners = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(members, kind="stable")]
-        members = members.astype(np.intp)
         self._firsts = np.concatenate([[0], np.cumsum(np.bincount(members, minlength=count))])
         self._listed = np.flatnonzero(np.diff(self._firsts))
-        # Sets of one size are the columns of one array, which NumPy sums far faster than slices.
-        distinct, counts = np.unique_counts(sizes)
-        blocks = np.split(members, np.cumsum(distinct * counts))
-        self._blocks = [
-            each.reshape(n, -1).T.copy() for each, n in zip(blocks, counts, strict=False)
-        ]
+
+        def blocks() -> list[np.ndarray]:
+            """Sets of one size are an array's columns, which NumPy sums far faster than slices."""
+            distinct, counts = np.unique_counts(sizes)
+            parts = zip(np.split(members, np.cumsum(distinct * counts)), counts, strict=False)
+            return [part.reshape(n, -1).T.astype(np.intp, order="C") for part, n in parts]
+
+        self._blocks, owners, order = _side_by_side(
+            len(members),
+            blocks,
+            partial(np.repeat, np.arange(len(sizes)), sizes),
+            partial(np.argsort, members, kind="stable"),
+        )
+        self._owners = owners.take(order)
 
     def of(self, reference: int) -> np.ndarray:
         return self._owners[self._firsts[reference] : self._firsts[reference + 1]]
 
     def by_set(self, by_reference: np.ndarray) -> np.ndarray:
         values = by_reference.astype(float, copy=False)
-        return np.concatenate([[], *(values[block].sum(axis=0) for block in self._blocks)])
+        return np.concatenate([[], *(values.take(block).sum(axis=0) for block in self._blocks)])
 
     def by_reference(self, by_set: np.ndarray) -> np.ndarray:
-        sums = np.zeros(len(self._firsts) - 1)
-        sums[self._listed] = np.add.reduceat(by_set[self._owners], self._firsts[self._listed])
+        sums, listed = np.zeros(len(self._firsts) - 1), self._listed
+        if by_set.any():
+            sums[listed] = np.add.reduceat(by_set.take(self._owners), self._firsts[listed])
         return sums
+
+    def each_by_reference(self, rows: Iterable[np.ndarray]) -> list[np.ndarray]:
+        return _side_by_side(len(self._owners), *(partial(self.by_reference, row) for row in rows))
+
+
+def _side_by_side(members: int, *calls: Callable[[], Any]) -> list[Any]:
+    """The device is idle during the fit. No sum is divided, so threads change no result."""
+    return [*(parallel_map if members >= _MANY_MEMBERS else map)(operator.call, calls)]
 
 
 def apportion(classes: Classes, tallies: np.ndarray, lengths: np.ndarray, k: int) -> Shares:
     """`lengths` are of distinct sequence: a second copy ties with the first, and tells nothing."""
     sets, sums = _merged(classes, len(lengths))
-    best = np.stack([sets.by_reference(row) for row in sums])
+    best = np.stack(sets.each_by_reference(sums))
 
     # One error in three spells a given other base.
     usual = best[HITS].sum() / max(best[KMERS].sum(), 1)
@@ -119,19 +139,30 @@ def _without_flips(
 def _merged(classes: Classes, count: int) -> tuple[_Sets, np.ndarray]:
     """Classes that differ only in their flags become one. Repeats count in their own rows alone."""
     keys, fragments = classes.keys, classes.sums[FRAGMENTS]
-    firsts = np.flatnonzero(np.diff(keys >> CLASS_FLAG_BITS, prepend=np.uint64(0)))
+    is_first = np.diff(keys >> CLASS_FLAG_BITS, prepend=np.uint64(0)) != 0
+    firsts = np.flatnonzero(is_first)
+    order = np.argsort(classes.sizes.take(firsts).astype(np.uint16), kind="stable")
+
+    def members() -> np.ndarray:
+        begins = (np.cumsum(classes.sizes) - classes.sizes).take(firsts.take(order))
+        return classes.members.take(spread_out(np, begins, sizes, int(sizes.sum())))
+
+    def total(row: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+        return np.bincount(owners, row * is_counted, len(firsts)).take(order)
+
+    sizes, owners = classes.sizes.take(firsts.take(order)), np.cumsum(is_first) - 1
     flags = keys.astype(np.uint8)
     kind = flags & UNPROVEN_CLASS + CONTESTED_CLASS + FAINT_CLASS
     is_contested = kind | FAINT_CLASS == CONTESTED_CLASS + FAINT_CLASS
     is_repeat = flags & UNPROVEN_CLASS > 0
     flagged = is_contested, kind == FAINT_CLASS, flags & UNIQUE_CLASS > 0, is_repeat
-    rows = [*(classes.sums * ~is_repeat), *(fragments * each for each in flagged)]
-    owners = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(keys)))
-    order = np.argsort(classes.sizes[firsts].astype(np.uint16), kind="stable")
-    sums = np.array([np.bincount(owners, row, len(firsts))[order] for row in rows], float)
-    begins, sizes = np.cumsum(classes.sizes) - classes.sizes, classes.sizes[firsts[order]]
-    members = classes.members[spread_out(np, begins[firsts[order]], sizes, int(sizes.sum()))]
-    return _Sets(sizes, members, count), sums
+    listed, *sums = _side_by_side(
+        len(classes.members),
+        members,
+        *(partial(total, row, ~is_repeat) for row in classes.sums),
+        *(partial(total, fragments, each) for each in flagged),
+    )
+    return _Sets(sizes, listed, count), np.array(sums, float)
 
 
 class _Choice:
@@ -152,7 +183,7 @@ class _Choice:
         self._once = self._flips * tallies[:, 1]
         self._twice = np.maximum(self._flips**2, _COPYING_ERRORS) * (self._matching - best)
         # What no other reference explains counts whichever others are chosen.
-        alone = (sets.by_reference(sums[row] * (sets.sizes == 1)) for row in _TESTED)
+        alone = sets.each_by_reference(sums[row] * (sets.sizes == 1) for row in _TESTED)
         self._is_chosen = self._is_needed(slice(None), *alone)
         self._candidates = np.flatnonzero((best > 0) & ~self._is_chosen).tolist()
         # By set: its chosen members, and their fragments for each base.

@@ -43,6 +43,8 @@ class Tally:
             self.classes()
 
     def classes(self) -> Classes:
+        if len(self._parts) == 1:
+            return self._parts[0]
         keys, sums, sizes, members = (
             np.concatenate(each, axis=-1) for each in zip(*self._parts, strict=True)
         )

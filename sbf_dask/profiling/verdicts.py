@@ -51,15 +51,14 @@ def profile_of(
     fragments, bases, kmers, hits, *unjudged = tally.totals.tolist()
     counts = mates * np.stack([matching, *shares.best[[UNIQUE, FRAGMENTS]]]).astype(np.int64)
     measures = coverage.covered / coverage.points, depths, shares.bases / max(bases, 1), identities
-    rows = []
-    for at in np.flatnonzero(matching).tolist():
-        records, unique, best = map(int, counts[:, at])
+    listed, rows = np.flatnonzero(matching), []
+    columns = (each[listed].tolist() for each in (*counts, references.lengths, finding, *measures))
+    for at, records, unique, best, length, found, *exact in zip(listed, *columns, strict=True):
         # Machines differ in the last bits of a power or a logarithm.
-        breadth, depth, abundance, identity = (float(f"{each[at]:.6g}") for each in measures)
-        name, length, found = references.names[at], int(references.lengths[at]), str(finding[at])
+        breadth, depth, abundance, identity = [float(f"{each:.6g}") for each in exact]
         numbers = records, unique, breadth, depth, abundance, best, length
         known = None if math.isnan(identity) else identity
-        rows.append(ProfileRow(name, found == "present", *numbers, known, found))
+        rows.append(ProfileRow(references.names[at], found == "present", *numbers, known, found))
     rows.sort(key=lambda row: (-row.abundance, -row.records, row.reference))
     matched = mates * classes.sums[FRAGMENTS]
     repeated = int(matched[classes.keys & UNPROVEN_CLASS > 0].sum())
