@@ -13,6 +13,7 @@ SHARD_BITS = 256
 SHARD_BYTES = 32
 SPARSE_BITS = 176  # a shard with at most this many bits set is sparse
 MAX_SHARDS = 1 << 48
+SHORTEST_USEFUL_BITS = 30  # a shorter k-mer is in most genomes by chance
 
 _UNBOUNDED = 1 << 62
 _DEFAULT_LENGTHS = {DNA: (31, 28, 21), PROTEIN: (12, 10, 6), TRIPLET: (10, 9, 7)}

@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbf_dask.config import Config
+from sbf_dask.config import SHORTEST_USEFUL_BITS, Config
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.folders import some_of
-
-_SHORTEST_USEFUL_BITS = 30  # a shorter k-mer is in most genomes by chance
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +27,7 @@ class Omitted(NamedTuple):
         """A record that spans chunks counts in its last, whose context has all of a short one."""
         symbols = lengths[: len(lengths) - chunk.is_open] // config.alphabet.symbol_width
         short = symbols[symbols < config.k]
-        servable = short[short * config.alphabet.symbol_bits >= _SHORTEST_USEFUL_BITS]
+        servable = short[short * config.alphabet.symbol_bits >= SHORTEST_USEFUL_BITS]
         return cls(gaps, len(short), int(servable.min()) if len(servable) else 0, len(servable))
 
     def plus(self, other: "Omitted") -> "Omitted":

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbf_dask.backends.sums import LENGTH_BINS
-from sbf_dask.config import Config
-
-_SHORTEST_USEFUL_BITS = 30  # a shorter k-mer is in most genomes by chance
+from sbf_dask.config import SHORTEST_USEFUL_BITS, Config
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +24,7 @@ def warn_if_many(
     if 100 * unjudged <= records:
         return
     width = alphabet.symbol_width
-    shortest = -(-_SHORTEST_USEFUL_BITS // alphabet.symbol_bits) * width
+    shortest = -(-SHORTEST_USEFUL_BITS // alphabet.symbol_bits) * width
     servable = np.cumsum([0, *histogram[shortest : min(config.k * width, LENGTH_BINS - 1)]])[1:]
     if len(servable) and 2 * servable[-1] >= unjudged:
         k = (shortest + int(np.argmax(10 * servable > servable[-1]))) // width
