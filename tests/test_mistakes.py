@@ -13,7 +13,16 @@ import time
 import click
 import pytest
 
-from sbf_dask import Alphabet, Config, Filter, InputError, UsageError, screen
+from sbf_dask import (
+    Alphabet,
+    Collection,
+    Config,
+    ExactIndex,
+    Filter,
+    InputError,
+    UsageError,
+    screen,
+)
 from sbf_dask.cli.main import commands
 from tests.oracle import fasta, fastq, random_text
 
@@ -85,6 +94,33 @@ def test_a_wrong_argument_is_a_usage_error(ours, call, words):
     with pytest.raises(UsageError, match=words):
         call(ours)
     assert sorted(os.listdir()) == ["reads.fq", "ref.fa", "ref.sbf"]
+
+
+@pytest.mark.parametrize(
+    ("reads", "name", "words"),
+    [
+        ("reads.fq", "kept.fa", "this is FASTQ in spite of its name"),
+        ("ref.fa", "kept.FASTQ", "this is FASTA in spite of its name"),
+        ("reads.fq", "kept.fq.zstd", "does not write .zstd, so this is plain FASTQ"),
+        ("reads.fq", "kept.fastq", None),
+        ("ref.fa", "kept.fna", None),
+        ("reads.fq", "kept.txt", None),
+    ],
+)
+def test_reads_under_a_misleading_name_get_one_warning(ours, reads, name, words, tmp_path, caplog):
+    screen(Filter.load("ref.sbf", "cpu", chunk_size=20_000), reads, matched=name)
+    assert (tmp_path / name).read_bytes() == (tmp_path / reads).read_bytes()
+    assert [words in message for message in caplog.messages] == [True] * bool(words)
+
+
+@pytest.mark.parametrize("store", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("kind", "command"), [(Filter, "build"), (ExactIndex, "index"), (Collection, "collect")]
+)
+def test_a_reference_in_a_stored_files_place_names_the_command(kind, command, store, tmp_path):
+    (tmp_path / "ref").write_bytes(store(fasta([("ref", GENOME)])))
+    with pytest.raises(InputError, match=f"run `{command}` on it first"):
+        kind.load(tmp_path / "ref", "cpu")
 
 
 def test_a_replaced_output_stays_private(ours, tmp_path):

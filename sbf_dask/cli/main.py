@@ -24,7 +24,11 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"sbf_dask.cli.{name}"), name) if name in _COMMANDS else None
+        if name not in _COMMANDS:
+            return None
+        command = getattr(import_module(f"sbf_dask.cli.{name}"), name)
+        command.short_help = (command.help or "").partition("\n")[0]  # click would cut it short
+        return command
 
     def invoke(self, context: click.Context) -> None:
         try:

@@ -63,7 +63,9 @@ _JOB = [
         help="The most cores to use on each machine. Default: all that the job may use.",
     ),
     click.option("--chunk-size", type=Size(), help="Input bytes per task, from 1KiB."),
-    click.option("--worker-memory", type=Size(), help="The most that a worker gives a filter."),
+    click.option(
+        "--worker-memory", type=Size(), help="The most that each worker takes, such as 16GB."
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Use this running cluster."),
     click.option("--scheduler-file", metavar="FILE", help="Use the cluster that FILE describes."),
     click.option("--tls-ca-file", metavar="FILE", help="The cluster's certificate authority."),

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 from sbf_dask.leftovers import removed_at_any_end
+from sbf_dask.reads.inputs import FastxInput
 
 
 class Bars:
@@ -25,7 +26,7 @@ class Bars:
             )
 
     def add(
-        self, label: str, inputs: Iterable[Any], beside: str | None = None
+        self, label: str, inputs: Iterable[FastxInput], beside: str | None = None
     ) -> Callable[[int], None] | None:
         """A `progress` argument for a pass over `inputs`. With a pipe, the end is not known.
 

@@ -17,6 +17,7 @@ from sbf_dask.cli.session import JobOptions
 from sbf_dask.engine.base import Progress
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.interrupts import last_step
+from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.screening.filters import Filters
 from sbf_dask.screening.names import name_of_file
 from sbf_dask.screening.sample_reads import SampleReads
@@ -161,7 +162,8 @@ def _check_mode(
         raise UsageError(
             f"{len(reads)} files of reads were given; give one, or two of mates. For one sample "
             "in many files, give their folder, or a pattern in quotes. Use --samples for more "
-            "samples, and --filter for more filters"
+            "samples, --filter for more filters, and --matched2 or --unmatched2 for the output of "
+            "second mates"
         )
     for name in _FOR_A_SHEET if reads else _FOR_ONE_SAMPLE:
         if outputs[name] is not None:
@@ -195,7 +197,7 @@ def _loaded(
     paths: dict[str, str],
     placement: str,
     job: JobOptions,
-    inputs: Iterable[Any],
+    inputs: Iterable[FastxInput],
     beside: str | None = None,
 ) -> Iterator[tuple[Filters, Progress | None]]:
     with job.session() as session, session.load_all([*paths.values()], placement) as loaded:

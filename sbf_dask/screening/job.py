@@ -14,7 +14,7 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import host_ids, tally_records, wrong_alphabet
 from sbf_dask.bloom.report_lines import report_lines
 from sbf_dask.engine.run import Context, Extent
-from sbf_dask.reads.chunk import Chunk, Part, Records
+from sbf_dask.reads.chunk import Chunk, Format, Part, Records
 from sbf_dask.screening.opening import open_chunks
 from sbf_dask.screening.selection import Encoded, Outlet, Renames
 from sbf_dask.screening.summary import FilterCounts, ScreenSummary
@@ -45,8 +45,9 @@ class Screened(NamedTuple):
     summary: ScreenSummary
     encoded: list[Encoded]  # for each file of each outlet
     reported: Reported | None
+    format: Format  # in which its reads are written, unless as BAM
     protein_file: str | None  # given to a nucleotide filter
-    interleaved_file: str | None = None  # given as single reads
+    interleaved_file: str | None  # given as single reads
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class ScreenJob:
             self._summary(summed.totals, paired),
             selection.encode(self.outlets, summed.matched, self.renames),
             self.report and _reported(backend, self.report, chunks, sides, summed),
+            chunks[0].format,
             chunks[0].file if is_protein else None,
             interleaved_file,
         )

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 from sbf_dask.bloom.reports import protein_message
 from sbf_dask.errors import InputError, writing
 from sbf_dask.reads.bam import stored_header
-from sbf_dask.reads.chunk import BamHeader
+from sbf_dask.reads.chunk import BamHeader, Format
 from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.reads.folders import SEQUENCE_ENDING
 from sbf_dask.screening.bam_header import anonymous_header, joined_header
@@ -20,6 +21,8 @@ from sbf_dask.screening.summary import ScreenSummary
 from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
 from sbf_dask.storage.compression import compression_of
 
+_OTHER_ENDING = re.compile(r"\.(gzip|bgzf|zstd|bzip2|lzma|lz4|7z|tar|tgz|parquet)$", re.IGNORECASE)
+
 logger = logging.getLogger(__name__)
 
 
@@ -28,6 +31,24 @@ def takes_bam(target: Target) -> bool | None:
     if ending := SEQUENCE_ENDING.search(os.fspath(target)):
         return ending["format"].lower().endswith("bam")
     return False if compression_of(target) else None
+
+
+def _warn_if_misnamed(target: Target, written: Format) -> None:
+    """Release 1.0.0 took such names, so they are not refused."""
+    name = os.fspath(target)
+    if other := _OTHER_ENDING.search(name):
+        logger.warning(
+            "%s: sbf-dask does not write %s, so this is plain %s; to compress it, end its name "
+            "in .gz, .zst, .bz2 or .xz",
+            *(name, other[0], written.upper()),
+        )
+    elif (named := SEQUENCE_ENDING.search(name)) and not takes_bam(name):
+        is_named_fastq = named["format"].lower() in ("fq", "fastq")
+        if is_named_fastq != (written == "fastq"):
+            logger.warning(
+                "%s: reads are not converted, so this is %s in spite of its name",
+                *(name, written.upper()),
+            )
 
 
 def outlet_to(matched: bool, targets: Sequence[Target]) -> Outlet:
@@ -100,6 +121,7 @@ class SampleWriter:
         is_renamed: bool = False,
     ) -> None:
         self.summary = empty
+        self._targets = targets
         self._files = [
             ReadFile(outputs.open(target), target, headers, is_renamed) for target in targets
         ]
@@ -119,6 +141,8 @@ class SampleWriter:
         if not self.summary.records and screened.summary.paired:  # as BAM in a pipe says only now
             self.summary = replace(self.summary, paired=True)
         if screened.summary.records:
+            for target in () if self.summary.records else self._targets:
+                _warn_if_misnamed(target, screened.format)
             self.summary += screened.summary
         arguments = (self._files, screened.encoded)
         if not self._has_pipes and sum(bool(each.pieces) for each in screened.encoded) > 1:

@@ -24,11 +24,14 @@ PAGE_BYTES = 4096
 _PREAMBLE = struct.Struct("<8sIIQ")  # magic, version, payload offset, payload size
 _CHECKSUM = struct.Struct("<Q")
 _MAX_JSON_BYTES = 1 << 31
+_COMMANDS = {"filter": "build", "index": "index", "collection": "collect"}
+_UNBUILT = "check the order of the files; or, if it is a reference, run `{command}` on it first"
 _MISTAKES = {
     b"\x89SBFflt": "it is a filter, which `build` makes",
     b"\x89SBFsai": "it is an index, which `index` makes",
     b"\x89SBFcol": "it is a collection, which `collect` makes and `profile` reads",
-    b"\x1f\x8b": "check the order of the files, or decompress this one",
+    b">": _UNBUILT,
+    b"\x1f\x8b": f"{_UNBUILT}; or decompress it, if it was compressed after that",
 }
 
 
@@ -149,6 +152,7 @@ class Container:
         if magic != kind.magic:
             found = (words for start, words in _MISTAKES.items() if magic.startswith(start))
             advice = next(found, "check the order of the files")
+            advice = advice.format(command=_COMMANDS[kind.noun])
             raise InputError(f"{path}: not an sbf-dask {kind.noun}; {advice}")
         if version > kind.version:
             raise InputError(
