@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +18,7 @@ from sbf_dask.cluster.job_scripts import JOB_CLASSES, WorkerJob
 from sbf_dask.cluster.launch import ClusterOptions, owned_cluster
 from sbf_dask.errors import ResourceError, writing
 from sbf_dask.leftovers import removed_at_any_end
+from sbf_dask.storage.scratch import scratch_folder
 
 # Sites ask that their batch system is not polled often.
 QUEUE_POLL_SECONDS = 10.0
@@ -52,10 +52,9 @@ def batch_cluster(config: BatchConfig, report: Callable[[str], None]) -> Iterato
     with ExitStack() as stack:
         with writing(config.directory):
             Path(config.directory).mkdir(parents=True, exist_ok=True)
-            folder = tempfile.TemporaryDirectory(prefix="keys-", dir=config.directory)
-            stack.enter_context(removed_at_any_end(folder.cleanup))
+            folder = stack.enter_context(scratch_folder("keys-", config.directory))
             worker_tls, client_tls = (
-                security.tls_arguments(credentials, role, Path(folder.name))
+                security.tls_arguments(credentials, role, Path(folder))
                 for role in ("worker", "client")
             )
         port = security.free_port(host, config.port_range) if config.ports else 0

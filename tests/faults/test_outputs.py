@@ -16,6 +16,7 @@ import pytest
 from sbf_dask import Config, Filter, ResourceError, UsageError, backlog, screen_samples
 from sbf_dask.storage import locks, swapping
 from sbf_dask.storage.atomic import AtomicOutputs
+from sbf_dask.storage.scratch import scratch_folder
 from tests.oracle import fastq, random_text
 
 HOLDER = """
@@ -181,3 +182,17 @@ def test_a_full_backlog_holds_its_producer_back_while_no_other_pipe_runs_dry():
             more.result(0.1)
         waiting.take()
     assert waiting.take() == b"more"
+
+
+def test_a_killed_jobs_scratch_folder_goes_with_the_next_and_a_live_one_stays(tmp_path):
+    (parent := tmp_path / "scratch").mkdir()
+    dies = (
+        "import os, sys; from sbf_dask.storage.scratch import scratch_folder\n"
+        "with scratch_folder('job-', sys.argv[1]): os.kill(os.getpid(), 9)"
+    )
+    with scratch_folder("job-", str(parent)) as live:
+        assert subprocess.run([sys.executable, "-c", dies, parent]).returncode == -9
+        assert len(os.listdir(parent)) == 2
+        with scratch_folder("job-", str(parent)) as new:
+            assert set(map(str, parent.iterdir())) == {live, new}
+    assert not os.listdir(parent)
