@@ -32,7 +32,7 @@ class Staging:
     chunk_size: int | None = None
     cap_bytes: int | None = None
     largest_chunk: int = MAX_CHUNK_BYTES  # lowered where memory is short
-    record_bytes: int = MAX_CHUNK_BYTES  # the largest record that may be kept whole
+    room: int | None = None  # that a user's cap leaves beside the tables
 
     def __post_init__(self) -> None:
         if self.chunk_size is not None:
@@ -61,8 +61,23 @@ class Staging:
             yield replace(self, largest_chunk=size)
 
     def under_cap(self, room: int) -> "Staging":
-        """For the `room` that a user's cap leaves. A whole record must fit it, as chunks do."""
-        return replace(self, record_bytes=min(room // _BYTES_PER_INPUT_BYTE, MAX_CHUNK_BYTES))
+        return replace(self, room=room)
+
+    def within(self, room: int | None, backend: str) -> "Staging":
+        """With the largest chunks that fit a user's cap, or else with the smallest."""
+        if room is None:
+            return self
+        whole_number("worker_memory", room, 1, why=" bytes")
+        choices = [*self.choices(backend)]
+        fitting = (each for each in choices if each.reserve_bytes(backend) <= room)
+        return next(fitting, choices[-1]).under_cap(room)
+
+    @property
+    def record_bytes(self) -> int:
+        """The largest record that may be kept whole. It must fit the room, as chunks do."""
+        if self.room is None:
+            return MAX_CHUNK_BYTES
+        return min(self.room // _BYTES_PER_INPUT_BYTE, MAX_CHUNK_BYTES)
 
     def least_reserve_bytes(self, backend: str) -> int:
         return min(choice.reserve_bytes(backend) for choice in self.choices(backend))

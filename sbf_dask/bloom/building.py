@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from sbf_dask.bloom.excluding import make_room
 from sbf_dask.bloom.inserting import Insertion
 from sbf_dask.bloom.operations import FilterOperations
 from sbf_dask.bloom.reports import InsertSummary
@@ -27,6 +28,7 @@ def build(
         bits = insertion.checkpoint.bits()
     if bits is None:
         sizing = progress("Sizing")
+        make_room(sizer, insertion.job.excluded)
         bits = bits_for(sizer, insertion.inputs, config, bits_per_kmer, sizing, insertion.job)
     built = create(bits)
     try:

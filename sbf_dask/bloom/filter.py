@@ -92,9 +92,11 @@ class Filter(FilterOperations):
         **options: Any,
     ) -> Self:
         """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
-        insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
+        cap = options.get("worker_memory")
+        insertion = Insertion.of(config, sources, exclude, mask_low_complexity, memory=cap)
         staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
-        sizer = LocalEngine(select_backend(backend, staging.cap_bytes), staging)
+        chosen = select_backend(backend, staging.cap_bytes)
+        sizer = LocalEngine(chosen, staging.within(cap, chosen.name))
         create = partial(cls, config, backend=sizer.backend_name, **options)
         return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 

@@ -9,22 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from sbf_dask.backends import select_backend
 from sbf_dask.bloom.checkpoint import Checkpoint, InsertProgress
+from sbf_dask.bloom.excluding import distinct_kmers, make_room
 from sbf_dask.bloom.history import SourceChecksums
-from sbf_dask.bloom.jobs import Insert, ListKmers, sorted_distinct
+from sbf_dask.bloom.jobs import Insert
 from sbf_dask.bloom.omissions import Omissions
 from sbf_dask.bloom.reports import InsertSummary, protein_message
-from sbf_dask.bloom.sizing import no_kmers_error
 from sbf_dask.config import Config, check_config
 from sbf_dask.engine.base import Engine, Progress
-from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.reads.bundles import bundled_references, names_in
 from sbf_dask.reads.chunker import Cutting
-from sbf_dask.reads.inputs import Access, FastxInput, Sources, fastx_inputs, read_together
-from sbf_dask.staging import Staging
+from sbf_dask.reads.inputs import FastxInput, Sources, fastx_inputs, read_together
 from sbf_dask.storage.atomic import Target, check_outputs
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -35,29 +32,6 @@ logger = logging.getLogger(__name__)
 
 def references(sources: Sources, config: Config) -> list[FastxInput]:
     return [source.as_reference(config.alphabet.letters) for source in fastx_inputs(sources)]
-
-
-def distinct_kmers(sources: Sources, config: Config) -> np.ndarray:
-    """The exact, sorted set: a filter in its place would drop other k-mers by chance."""
-    inputs, omissions = references(sources, config), Omissions()
-    engine = LocalEngine(select_backend("cpu"), Staging())
-    cutting = engine.cutting(config.k, config.alphabet.symbol_width)
-    parts = [np.empty(0, np.uint64)]
-    for _, result in results(
-        engine.map(ListKmers(config), bundled_references(inputs, cutting), cutting)
-    ):
-        if result.is_protein:
-            raise InputError(protein_message(result.file))
-        for each in result.omitted:
-            omissions.add(*each)
-        parts.append(result.values)
-        if sum(map(len, parts[1:])) > len(parts[0]):  # keeps repeats from piling up
-            parts = [sorted_distinct(np.concatenate(parts))]
-    kmers = sorted_distinct(np.concatenate(parts))
-    omissions.warn(config.k)
-    if not len(kmers):
-        raise no_kmers_error(inputs, config, "exclude")
-    return kmers
 
 
 @dataclass(frozen=True)
@@ -81,8 +55,12 @@ class Insertion:
         checkpoint: Target | None = None,
         checkpoint_seconds: float = DEFAULT_CHECKPOINT_SECONDS,
         sizing: object = None,
+        memory: int | None = None,
     ) -> "Insertion":
-        """`sizing` is whatever chose the filter's size: a checkpoint holds only for the same."""
+        """`sizing` is whatever chose the filter's size: a checkpoint holds only for the same.
+
+        `memory` is a user's cap, which the excluded k-mers must fit.
+        """
         check_config(config)
         if not isinstance(checkpoint_seconds, int | float) or not checkpoint_seconds >= 0:
             raise UsageError(f"checkpoint_seconds is {checkpoint_seconds!r}; use a number from 0")
@@ -90,10 +68,12 @@ class Insertion:
         spared = [] if exclude is None else fastx_inputs(exclude)
         read_together([*inputs, *spared])
         checksums = SourceChecksums(inputs, spared, bool(mask_low_complexity))
-        excluded = distinct_kmers(spared, config) if spared else np.empty(0, np.uint64)
+        excluded = np.empty(0, np.uint64)
+        if spared:
+            excluded = distinct_kmers(references(spared, config), config, memory)
         job, kept = Insert(excluded, bool(mask_low_complexity)), None
         if checkpoint is not None:
-            if any(source.access is Access.ONCE for source in inputs):
+            if any(source.file is None for source in inputs):
                 raise UsageError("a pipe cannot be read again, so its insert cannot be resumed")
             check_outputs([checkpoint], [source.name for source in inputs])
             mask = [xxh3_64_hexdigest(excluded.data), job.mask_low_complexity]
@@ -104,7 +84,7 @@ class Insertion:
 
     @property
     def is_repeatable(self) -> bool:
-        return all(source.access is not Access.ONCE for source in self.inputs)
+        return all(source.file is not None for source in self.inputs)
 
     def held(self) -> AbstractContextManager[None]:
         """Around all that the checkpoint protects, from its first reading to the final save."""
@@ -123,6 +103,7 @@ class Insertion:
 
         `base` is the fingerprint of what the filter holds already, if anything.
         """
+        make_room(engine, self.job.excluded)
         cutting = engine.cutting(self.config.k, self.config.alphabet.symbol_width)
         done = InsertProgress((cutting.chunk_bytes, cutting.stream_chunk_bytes), base)
         if self.checkpoint and (resumed := self.checkpoint.resume(bits, base, unite)):

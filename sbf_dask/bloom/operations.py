@@ -221,7 +221,7 @@ class FilterOperations(ABC):
         With `checkpoint`, progress is stored there at intervals, and the same call resumes from it.
         """
         options = (exclude, mask_low_complexity, checkpoint, checkpoint_seconds)
-        insertion = Insertion.of(self.config, sources, *options)
+        insertion = Insertion.of(self.config, sources, *options, memory=self._staging.room)
         with insertion.held():
             return self._insert(insertion, progress)
 

@@ -15,7 +15,7 @@ from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.reads.bundles import bundled_references
-from sbf_dask.reads.inputs import Access, FastxInput
+from sbf_dask.reads.inputs import FastxInput
 
 DEFAULT_BITS_PER_KMER = 24
 
@@ -57,7 +57,7 @@ def check_sizing(inputs: Sequence[FastxInput], bits_per_kmer: float) -> None:
     if not isinstance(bits_per_kmer, int | float) or not 0 < bits_per_kmer <= 1 << 16:
         raise UsageError(f"bits_per_kmer is {bits_per_kmer!r}; use a number above 0, up to 65536")
     for source in inputs:
-        if source.access is Access.ONCE:
+        if source.file is None:
             raise UsageError(
                 f"{source.name}: a pipe can be read only once, so its k-mers cannot be counted "
                 "first; give the filter's size (--size, or bits in Python)"

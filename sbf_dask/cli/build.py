@@ -20,7 +20,7 @@ from sbf_dask.config import Config, shards_for
 from sbf_dask.errors import UsageError, size_text
 from sbf_dask.interrupts import last_step
 from sbf_dask.limits import require_disk
-from sbf_dask.reads.inputs import Access, fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.storage.atomic import check_outputs, reserved
 from sbf_dask.storage.filter_file import FilterFile
 
@@ -102,10 +102,12 @@ def build(
     spared = fastx_inputs(exclude) if exclude else None
     names = [source.name for source in (*inputs, *(spared or ()))]
     check_outputs([output], [*names, *filter(None, [add_to])], regular=True)
-    is_piped = any(source.access is Access.ONCE for source in inputs)
+    is_piped = any(source.file is None for source in inputs)
     checkpoint = None if is_piped else f"{output}.checkpoint"
     options = (spared, mask_low_complexity, checkpoint, checkpoint_seconds)
-    insertion = Insertion.of(config, inputs, *options, sizing=[size, bits_per_kmer])
+    insertion = Insertion.of(
+        config, inputs, *options, sizing=[size, bits_per_kmer], memory=job.worker_memory
+    )
 
     with reserved(output), insertion.held(), job.session() as session:
         engine = session.engine()

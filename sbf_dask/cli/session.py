@@ -87,11 +87,7 @@ class Session:
         return DaskEngine(Workers(self.client, self.backend), self._staging_alone())
 
     def _staging_alone(self) -> Staging:
-        choices, cap = [*self.options.staging.choices(self.backend)], self.options.worker_memory
-        if cap is None:
-            return choices[0]
-        fitting = (each for each in choices if each.reserve_bytes(self.backend) <= cap)
-        return next(fitting, choices[-1]).under_cap(cap)
+        return self.options.staging.within(self.options.worker_memory, self.backend)
 
     def create(self, config: Config, bits: int) -> "FilterOperations":
         return self._filter(lambda kind, **options: kind(config, bits, **options), "sharded")

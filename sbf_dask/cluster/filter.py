@@ -115,9 +115,11 @@ class DistributedFilter(FilterOperations):
         **options: Any,
     ) -> Self:
         """A filter of the sources' k-mers. Without `bits`, a first pass estimates their number."""
-        insertion = Insertion.of(config, sources, exclude, mask_low_complexity)
+        cap = options.get("worker_memory")
+        insertion = Insertion.of(config, sources, exclude, mask_low_complexity, memory=cap)
         staging = Staging(options.get("chunk_size"), options.get("staging_memory"))
         sizer = DaskEngine(Workers(client, backend), staging)
+        sizer.staging = sizer.staging.within(cap, sizer.backend_name)
         create = partial(cls, config, client=client, backend=backend, **options)
         return build(insertion, bits, bits_per_kmer, sizer, create, lambda stage: progress)[0]
 

@@ -103,7 +103,9 @@ class Bundle:
                     records, lines = chunk.origin or (0, 0)
                     yield (replace(chunk, parts=(Part(chunk.file, -records, -lines),)),)
 
-        found = bundled([*zip(self.sources)], cutting.backend, size, 1, each_alone, first_share=1)
+        # Several are read at once, so none may pass a chunk, even by twice its likely size.
+        lanes = [*zip(self.sources)]
+        found = bundled(lanes, cutting.backend, size // 2, 1, each_alone, first_share=1)
         with closing(found):
             for (chunk,) in found:
                 yield (

@@ -8,11 +8,21 @@ from pathlib import Path
 
 import pytest
 
-from sbf_dask import Config, ExactIndex, Filter, InputError, ParseError, ResourceError, screen
+from sbf_dask import (
+    Config,
+    ExactIndex,
+    Filter,
+    InputError,
+    ParseError,
+    ResourceError,
+    screen,
+    staging,
+)
+from sbf_dask.engine.base import Engine
 from sbf_dask.reads import chunker, streams
 from sbf_dask.reads.chunk import MAX_TITLE_BYTES
 from sbf_dask.reads.inputs import FastxInput
-from tests.oracle import fastq, random_text
+from tests.oracle import fasta, fastq, random_text
 
 GENOME = random_text(1, 3000)
 ORDINARY = fastq((f"r{i}", GENOME[10 * i :][:100]) for i in range(200))
@@ -136,3 +146,27 @@ def test_locate_refuses_a_long_sequence_before_it_has_read_it_all(monkeypatch):
     with pytest.raises(ParseError, match="record 2, line 3: locate takes at most"):
         index.locate_fastx(source, "out.paf")
     assert source.given < 16 << 20
+
+
+def test_excluded_kmers_count_against_the_cap(monkeypatch):
+    """They take 0.8 MB, however often they are named."""
+    spared = random_text("spared", 100_000)
+    Path("spared.fa").write_bytes(fasta([("a", spared), ("b", spared[::-1][:40])] * 3))
+    Path("ref.fa").write_bytes(fasta([("a", spared[:5000]), ("b", GENOME)]))
+    cuttings, real = [], Engine.cutting
+    monkeypatch.setattr(Engine, "cutting", lambda *a: cuttings.append(real(*a)) or cuttings[-1])
+    monkeypatch.setattr(staging, "_LEAST_SHRUNK_CHUNK_BYTES", 1024)
+
+    def build(cap, **options):
+        options |= {"chunk_size": 1 << 15, "exclude": "spared.fa", "worker_memory": cap}
+        return Filter.from_fastx("ref.fa", backend="cpu", **options)
+
+    capped = build(1_700_000)
+    assert [each.chunk_bytes for each in cuttings[1:]] == [1 << 14] * 2  # to size, and to insert
+    assert capped.contains_sequence(GENOME).all()
+    assert capped.contains_sequence(spared[:5000]).mean() < 0.01
+    assert capped.load_factor == build(None).load_factor
+    with pytest.raises(ResourceError, match=r"k-mers to exclude take over 7\d\d\.\d KiB"):
+        build(1_000_000)
+    with pytest.raises(ResourceError, match=r"k-mers to exclude take 781\.\d KiB"):
+        build(1_700_000, bits=8 << 20)

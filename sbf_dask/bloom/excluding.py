@@ -1,0 +1,89 @@
+"""The k-mers that an insert leaves out. Every worker holds all of them, within its cap."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+
+from sbf_dask.backends import select_backend
+from sbf_dask.bloom.jobs import ListKmers
+from sbf_dask.bloom.omissions import Omissions
+from sbf_dask.bloom.reports import protein_message
+from sbf_dask.bloom.sizing import no_kmers_error
+from sbf_dask.config import Config, whole_number
+from sbf_dask.engine.base import Engine
+from sbf_dask.engine.local import LocalEngine
+from sbf_dask.engine.ordering import results
+from sbf_dask.errors import InputError, ResourceError, size_text
+from sbf_dask.reads.bundles import bundled_references
+from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.staging import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, Staging
+
+_CAP_PER_CHUNK_BYTE = 1024  # so the chunks in flight, with their lists, take an eighth of a cap
+_BLOCK_KMERS = 1 << 14
+
+
+def distinct_kmers(inputs: Sequence[FastxInput], config: Config, cap: int | None) -> np.ndarray:
+    """The exact, sorted set: a filter in its place would drop other k-mers by chance.
+
+    It may take three quarters of a `cap`, and the k-mers that are not yet sorted in another eighth.
+    """
+    room = select_backend("cpu").free_bytes()
+    if cap is not None:
+        room = min(whole_number("worker_memory", cap, 1, why=" bytes"), room)
+    largest = min(max(room // _CAP_PER_CHUNK_BYTE, MIN_CHUNK_BYTES), MAX_CHUNK_BYTES)
+    engine = LocalEngine(select_backend("cpu"), Staging(largest_chunk=largest, room=cap))
+    cutting = engine.cutting(config.k, config.alphabet.symbol_width)
+    kmers, settled, omissions = np.empty(0, np.uint64), 0, Omissions()
+
+    def settle() -> int:
+        _keep_distinct(kmers)
+        if kmers.nbytes > room * 3 // 4:
+            raise _refusal(f"over {size_text(room * 3 // 4)}", room)
+        return len(kmers)
+
+    events = engine.map(ListKmers(config), bundled_references(inputs, cutting), cutting)
+    with closing(results(events)) as listed:
+        for _, result in listed:
+            if result.is_protein:
+                raise InputError(protein_message(result.file))
+            for each in result.omitted:
+                omissions.add(*each)
+            before = len(kmers)
+            kmers.resize(before + len(result.values), refcheck=False)  # in place, unlike a join
+            kmers[before:] = result.values
+            if len(kmers) > 2 * settled or kmers.nbytes > room * 7 // 8:
+                settled = settle()
+    omissions.warn(config.k)
+    if not settle():
+        raise no_kmers_error(inputs, config, "exclude")
+    return kmers
+
+
+def _keep_distinct(values: np.ndarray) -> None:
+    """Sort an array that owns its memory, and shrink it, with no copy of the whole."""
+    values.sort()
+    kept = min(len(values), 1)
+    for start in range(1, len(values), _BLOCK_KMERS):
+        block = values[start - 1 : start + _BLOCK_KMERS]
+        fresh = block[1:][block[1:] != block[:-1]]
+        values[kept : kept + len(fresh)] = fresh
+        kept += len(fresh)
+    values.resize(kept, refcheck=False)
+
+
+def make_room(engine: Engine, excluded: np.ndarray) -> None:
+    """Under a cap, shrink the engine's chunks to what the k-mers leave."""
+    if (room := engine.staging.room) is None or not len(excluded):
+        return
+    name = engine.backend_name
+    if excluded.nbytes + engine.staging.least_reserve_bytes(name) > room:
+        raise _refusal(size_text(excluded.nbytes), room)
+    engine.staging = engine.staging.within(room - excluded.nbytes, name)
+
+
+def _refusal(taken: str, room: int) -> ResourceError:
+    return ResourceError(
+        f"the k-mers to exclude take {taken}, at 8 bytes each, and a worker has {size_text(room)} "
+        "for them and its chunks; give each worker more memory, or exclude less"
+    )
