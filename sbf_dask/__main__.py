@@ -1,5 +1,6 @@
 """The `sbf-dask` process: its signals, streams and limits are seen to before anything is loaded."""
 
+import gc
 import os
 import signal
 
@@ -29,6 +30,7 @@ def main() -> None:
             leave(int(leaving.code))
     for number in (*SIGNALS, signal.SIGALRM):  # Python gives up its handlers as it exits
         signal.signal(number, signal.SIG_IGN)
+    gc.freeze()  # or Python would spend a fifth of a small job collecting what goes anyway
 
 
 if __name__ == "__main__":
