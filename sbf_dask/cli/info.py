@@ -70,6 +70,7 @@ def _of_collection(stored: CollectionFile, verify: bool) -> Description:
         "kind": "collection",
         "format_version": stored.container.version,
         **{name: config.to_dict()[name] for name in ("k", "m", "alphabet", "canonical")},
+        **dict.fromkeys(("s", "hashes", "shards", "load_factor")),  # only a filter has these
         "bits": 8 * size,
         "bases": bases,
         "references": [{"name": name, "length": length} for name, length in references],

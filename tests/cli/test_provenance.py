@@ -162,3 +162,11 @@ def test_add_to_warns_as_the_filter_fills_and_of_options_that_lapse(caplog):
     assert not warnings("build b.fa.gz --add-to 1.sbf -o 2.sbf --mask-low-complexity")
     said = warnings("build refs/a.fa --add-to 2.sbf -o 3.sbf")
     assert "too full: it has about 13 bits" in said and "built with --mask-low-complexity" in said
+
+
+def test_info_has_the_same_keys_for_a_collection_as_for_a_filter():
+    sbf("build c.fa -o c.sbf")
+    sbf("collect c.fa -o c.sbc")
+    promised = "format_version k s m hashes alphabet canonical bits shards load_factor note sources"
+    assert set(promised.split()) <= info("c.sbf").keys() & info("c.sbc").keys()
+    assert info("c.sbc")["sources"] == info("c.sbf")["sources"]
