@@ -15,14 +15,18 @@ IN_VENV := PATH="$(BIN):$$PATH"
 INSTALLED := $(VENV)/.sbf-dask$(GPU_EXTRA:%=-%)
 comma := ,
 
-.PHONY: demo test install installed lint clean
+.PHONY: demo test test-host test-emulated install installed lint clean
 
 demo: install
 	$(IN_VENV) bash examples/demo.sh
 
-# Without a GPU, the CUDA kernels are tested on the CPU, where there is a C++ compiler.
-test: $(INSTALLED)-test
+test: test-host test-emulated
+
+test-host: $(INSTALLED)-test
 	$(IN_VENV) python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
+
+# Without a GPU, the CUDA kernels are tested on the CPU, where there is a C++ compiler.
+test-emulated: $(INSTALLED)-test
 ifeq ($(GPU),)
 ifneq ($(shell command -v g++),)
 	$(IN_VENV) PYTHONPATH="$(CURDIR)/tests/emulation" python -m pytest -n 2 --dist loadfile -m gpu $(PYTEST_FLAGS)

@@ -12,7 +12,7 @@ from sbf_dask.config import Config
 from sbf_dask.storage.collection_file import collection_config
 
 # The defaults compile for the oldest target or the newest, by the compiler. The rest, which reach
-# other branches, take turns among the targets and the two compilers.
+# other branches, take turns among the targets and the two compilers, and are hardly optimised.
 OTHER_CONFIGS = [
     Config(k=31, s=28, m=16, canonical=False),
     Config(k=32, s=32, m=32, hashes=16),
@@ -24,11 +24,11 @@ OTHER_CONFIGS = [
 COLLECTION_CONFIGS = [collection_config(15), collection_config(26)]  # it takes no others
 
 
-def compile_to_machine_code(source, name, target):
+def compile_to_machine_code(source, name, target, options):
     """The compiler's complaints, or nothing when it is content."""
     program = nvrtc.createProgram(source, name, [], [])
     try:
-        nvrtc.compileProgram(program, ["--std=c++17", f"--gpu-architecture=sm_{target}"])
+        nvrtc.compileProgram(program, ["--std=c++17", f"--gpu-architecture=sm_{target}", *options])
     except nvrtc.NVRTCError as error:
         return f"{error}\n{nvrtc.getProgramLog(program)}"
     finally:
@@ -52,7 +52,8 @@ def main():
     failures = 0
     for file, config, target in builds:
         source = source_text(file, config.kernel_defines())
-        if complaints := compile_to_machine_code(source, file, target):
+        options = [] if config == Config() else ["--Ofast-compile=max"]
+        if complaints := compile_to_machine_code(source, file, target, options):
             print(f"{version}, {file}, sm_{target}, {config}: {complaints}")
             failures += 1
     print(

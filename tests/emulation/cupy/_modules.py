@@ -17,12 +17,17 @@ ENTRY = """
 extern "C" void launch_{0}(unsigned blocks, unsigned size, unsigned shared, void** arguments) {{
   emulation::launch({0}, blocks, size, shared, arguments);
 }}"""
+COMPILER = [
+    *("g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing"),
+    *("-fno-gnu-unique", "-Wl,-Bsymbolic", "-fsanitize=alignment,bounds,shift"),
+    "-fsanitize-undefined-trap-on-error",
+]
 ONE_AT_A_TIME = threading.RLock()
 
 
 class RawModule:
     def __init__(self, code, options=()):
-        self.source = HEADER.read_text() + code + "".join(map(ENTRY.format, KERNEL.findall(code)))
+        self.source = code + "".join(map(ENTRY.format, KERNEL.findall(code)))
         self.flags = [option for option in options if option.startswith(("-D", "-I"))]
         self.library = None
 
@@ -35,21 +40,36 @@ class RawModule:
         return Kernel(getattr(self.library, f"launch_{name}"))
 
     def _compile(self, log_stream):
-        command = ["g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing"]
-        command += ["-fno-gnu-unique", "-Wl,-Bsymbolic", "-fsanitize=alignment,bounds,shift"]
-        command += ["-fsanitize-undefined-trap-on-error", *self.flags, "-xc++", "-"]
-        expanded = subprocess.run(
-            [*command, "-E"], input=self.source, text=True, stdout=subprocess.PIPE, check=True
+        expanded = subprocess.check_output(
+            [*COMPILER, *self.flags, "-E", "-xc++", "-"], input=self.source, text=True
         )
-        path = CACHE / f"{hashlib.sha1(expanded.stdout.encode()).hexdigest()}.so"
+        path = CACHE / f"{digest(HEADER.read_text() + expanded)}.so"
         if not path.exists():
-            CACHE.mkdir(exist_ok=True)
-            aside = path.with_suffix(f".{os.getpid()}")
-            subprocess.run([*command, "-o", aside], input=self.source, text=True, check=True)
-            aside.rename(path)
+            build(path, ["-include", precompiled_header(), *self.flags, "-xc++", "-"], self.source)
             if log_stream is not None:
                 log_stream.write("")
         return str(path)
+
+
+def digest(text):
+    return hashlib.sha1(text.encode()).hexdigest()
+
+
+def build(path, options, source=None):
+    """Other processes may be making the same file."""
+    CACHE.mkdir(exist_ok=True)
+    aside = path.with_suffix(f".{os.getpid()}")
+    subprocess.run([*COMPILER, *options, "-o", aside], input=source, text=True, check=True)
+    aside.rename(path)
+
+
+def precompiled_header():
+    """For `-include`, which takes NAME.gch for NAME. Parsing the header is a third of a build."""
+    version = subprocess.check_output(["g++", "--version"], text=True)
+    name = CACHE / f"{digest(version + ' '.join(COMPILER) + HEADER.read_text())}.h"
+    if not (path := name.with_suffix(".h.gch")).exists():
+        build(path, ["-c", "-xc++-header", HEADER])
+    return name
 
 
 class Kernel:
