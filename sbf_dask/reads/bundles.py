@@ -31,7 +31,6 @@ from sbf_dask.reads.windows import TextWindow
 _MANY_REFERENCES = 16
 _USUAL_RATIO = 4
 _TELLING_BYTES = 1 << 14  # a smaller file says little of how others compress
-_FIRST_SHARE = 1 / 8  # so that the device and the outputs start early
 _DIGIT = re.compile(rb"\d")
 
 Lane = tuple[FastxInput, ...]
@@ -45,7 +44,6 @@ def bundled(
     chunk_bytes: int,
     step: int,
     each_alone: Callable[[Lane], LaneChunks],
-    first_share: float = _FIRST_SHARE,
 ) -> LaneChunks:
     """A chunk for each file of a lane, with equally many records: a multiple of `step`."""
 
@@ -54,7 +52,7 @@ def bundled(
 
     # One group's files are read while the group before it is decoded.
     with ThreadPoolExecutor(1, thread_name_prefix="sbf-dask-read") as helper:
-        groups = _groups(lanes, chunk_bytes, first_share)
+        groups = _groups(lanes, chunk_bytes)
         waiting: deque[tuple[_Group, Future[list[Array]] | None]] = deque()
         while True:
             waiting.extend(map(fetch, islice(groups, max(2 - len(waiting), 0))))
@@ -105,7 +103,7 @@ class Bundle:
 
         # Several are read at once, so none may pass a chunk, even by twice its likely size.
         lanes = [*zip(self.sources)]
-        found = bundled(lanes, cutting.backend, size // 2, 1, each_alone, first_share=1)
+        found = bundled(lanes, cutting.backend, size // 2, 1, each_alone)
         with closing(found):
             for (chunk,) in found:
                 yield (
@@ -141,17 +139,16 @@ def _set_apart(is_odd: Sequence[bool] | np.ndarray) -> None:
         raise _Apart(*lanes, *(lane + 1 for lane in lanes))
 
 
-def _groups(lanes: Sequence[Lane], chunk_bytes: int, first_share: float = 1) -> Iterator[_Group]:
-    """Neighbours that should fit a chunk together. From `first_share` of it, their sizes double."""
+def _groups(lanes: Sequence[Lane], chunk_bytes: int) -> Iterator[_Group]:
+    """Neighbours that should fit a chunk together."""
     group: list[Lane] = []
-    total, room = 0.0, chunk_bytes * first_share
-    ratio = None
+    total, ratio = 0.0, None
     for lane in lanes:
         ratio = ratio or _ratio_of(lane[0])
         size = sum(_likely_bytes(each, ratio or _USUAL_RATIO) for each in lane)
-        if group and total + size > room:
+        if group and total + size > chunk_bytes:
             yield group
-            group, total, room, ratio = [], 0, min(2 * room, chunk_bytes), None
+            group, total, ratio = [], 0, None
         group.append(lane)
         total += size
     yield group

@@ -27,10 +27,6 @@ class Joined(NamedTuple):
     is_host_decoded: bool = False
 
 
-def memory_reader(data: np.ndarray) -> Reader:
-    return lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)])
-
-
 def joined_reader(readers: Sequence[Reader], sizes: Iterable[int]) -> Reader:
     starts = [0, *accumulate(sizes)]
 

@@ -125,6 +125,10 @@ def _is_filled(buffer: np.ndarray, descriptor: int, offset: int) -> bool:
     return not rest
 
 
+def memory_reader(data: np.ndarray) -> Reader:
+    return lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)])
+
+
 class Text(ABC):
     @property
     @abstractmethod
@@ -153,7 +157,7 @@ class MemoryText(Text):
         return len(self.data)
 
     def reader(self) -> AbstractContextManager[Reader]:
-        return nullcontext(lambda buffer, at: np.copyto(buffer, self.data[at : at + len(buffer)]))
+        return nullcontext(memory_reader(self.data))
 
     def slice(self, start: int, stop: int) -> Text:
         return MemoryText(self.data[start:stop])

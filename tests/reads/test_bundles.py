@@ -35,14 +35,13 @@ def test_files_are_known_by_their_real_paths_through_any_link():
         assert fastx_inputs(f"/dev/fd/{deleted.fileno()}")[0].file is None
 
 
-@pytest.mark.parametrize("changed", ["3.fq", "4.fq"])
+@pytest.mark.parametrize("changed", ["0.fq", "4.fq"])
 def test_a_small_file_that_changes_before_it_is_read_is_refused(backend, changed):
     for number in range(6):
         Path(f"{number}.fq").write_bytes(TEXT)
     sample = MatedInput(tuple(zip(fastx_inputs("*.fq"))), bundles=True)
     cutting = Cutting(2 * len(TEXT), 2 * len(TEXT), backend=select_backend(backend))
-    found = [chunk.size // len(TEXT) for (chunk,) in sample.chunks(cutting)]
-    assert found == [1, 1, 1, 2, 1]
+    assert [chunk.read().tobytes() for (chunk,) in sample.chunks(cutting)] == [2 * TEXT] * 3
     Path(changed).write_bytes(TEXT.lower())
     os.utime(changed, (1, 1))
     with pytest.raises(InputError, match=f"{changed}: the file changed"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu.transfers import download
-from sbf_dask.reads.text import Reader, Text
+from sbf_dask.reads.text import Reader, Text, memory_reader
 
 GROUP_BYTES = 64
 
@@ -41,8 +41,7 @@ class DeviceText(Text):
 
     @contextmanager
     def reader(self) -> Iterator[Reader]:
-        whole = self.read()
-        yield lambda buffer, at: np.copyto(buffer, whole[at : at + len(buffer)])
+        yield memory_reader(self.read())
 
     def slice(self, start: int, stop: int) -> Text:
         return DeviceText(join([self.data[start:stop]]))

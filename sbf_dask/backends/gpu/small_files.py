@@ -9,10 +9,10 @@ from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu import transfers
 from sbf_dask.backends.gpu.buffers import byte_buffer, join
 from sbf_dask.backends.gpu.inflater import Kind, Place, Refused, inflate_batch
-from sbf_dask.reads.small_files import Joined, SmallFile, decode_files, joined_reader, memory_reader
-from sbf_dask.reads.text import Reader
+from sbf_dask.reads.small_files import Joined, SmallFile, decode_files, joined_reader
+from sbf_dask.reads.text import Reader, memory_reader
 
-_UPLOAD_BYTES = 4 << 20
+_UPLOAD_BYTES = 16 << 20  # more threads would only queue for the GIL, four times a file
 
 
 def fetch_files(files: Sequence[SmallFile]) -> Array | None:
