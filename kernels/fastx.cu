@@ -172,6 +172,23 @@ extern "C" __global__ void find_ids(const u8* text, i64 size, const i64* offsets
   id_sizes[record + 1] = stop - start;
 }
 
+// ORs `bytes[low:high]` into their places among 16, and gives a bit for each. It reads only the
+// aligned words that hold one of them.
+__device__ inline u32 load_bytes(const u8* bytes, int low, int high, u32* words) {
+  const int skew = (u64)bytes % 4;
+  const u32 wanted = (1u << high) - (1u << low);
+  u32 loaded[5];
+#pragma unroll
+  for (int w = 0; w < 5; w++)
+    loaded[w] = wanted << skew >> 4 * w & 15 ? __ldg((const u32*)(bytes - skew) + w) : 0;
+#pragma unroll
+  for (int w = 0; w < 4; w++) {
+    const u32 mask = ((wanted >> 4 * w & 15) * 0x00204081u & 0x01010101u) * 255;
+    words[w] |= __funnelshift_r(loaded[w], loaded[w + 1], 8 * skew) & mask;
+  }
+  return wanted;
+}
+
 // Copy segment i, `sizes[i]` bytes from `sources[i]`, to `targets[i] * scale`; fill the gaps with
 // zeros, which no alphabet holds. A thread writes 16 bytes, so `out` is padded to a multiple of 16.
 // With `status` given, the bytes must be sequence letters.
@@ -180,31 +197,22 @@ extern "C" __global__ void gather(const u8* text, const i64* sources, const i64*
                                   i64 out_size, u64* status) {
   const i64 first = 16 * thread_index();
   if (first >= out_size) return;
-  u64 next = last_at_most_near(targets, segments, first / scale, out_size / scale);
-  i64 next_target = 0, stop = 0, shift = 0;
-  const auto enter_next = [&] {
-    const i64 target = targets[next] * scale;
-    stop = target + sizes[next];
-    shift = sources[next] - target;
-    next_target = ++next < segments ? targets[next] * scale : (i64)low_bits(63);
-  };
-  // All the places come first, so that the loads do not wait for one another.
-  i64 places[16];
-#pragma unroll
-  for (int i = 0; i < 16; i++) {
-    while (first + i >= next_target) enter_next();
-    places[i] = first + i < stop ? first + i + shift : -1;
+  u32 words[4] = {}, filled = 0;
+  u64 segment = last_at_most_near(targets, segments, first / scale, out_size / scale);
+  for (; segment < segments && targets[segment] * scale < first + 16; segment++) {
+    const i64 target = targets[segment] * scale - first;
+    const int low = max(target, 0LL), high = max(min(target + sizes[segment], 16LL), 0LL);
+    if (low < high) filled |= load_bytes(text + sources[segment] - target, low, high, words);
   }
-  u32 words[4] = {};
+  ((uint4*)out)[thread_index()] = make_uint4(words[0], words[1], words[2], words[3]);
+  if (!status) return;
   bool regular = true, has_gap = false;
 #pragma unroll
   for (int i = 0; i < 16; i++) {
-    const u8 byte = places[i] < 0 ? 0 : __ldg(text + places[i]);
-    regular &= (places[i] < 0) | is_sequence_letter(byte);
+    const u8 byte = words[i / 4] >> 8 * (i % 4);
+    regular &= !(filled >> i & 1) | is_sequence_letter(byte);
     has_gap |= (byte == '-') | (byte == '.');
-    words[i / 4] |= (u32)byte << 8 * (i % 4);
   }
-  ((uint4*)out)[thread_index()] = make_uint4(words[0], words[1], words[2], words[3]);
-  if (status && !regular) status[IRREGULAR] = 1;
-  if (status && has_gap) status[HAS_GAP] = 1;
+  if (!regular) status[IRREGULAR] = 1;
+  if (has_gap) status[HAS_GAP] = 1;
 }
