@@ -27,7 +27,7 @@ from sbf_dask.reads.chunk import (
 from sbf_dask.reads.sniffing import quoted
 
 # Columns of `Scan.rows`: offsets in the text, the number of letters, and the line feeds before.
-OFFSET, ID_START, ID_STOP, TITLE_STOP, STOP, LENGTH, LINE = range(7)
+OFFSET, TITLE_STOP, STOP, LENGTH, LINE = range(5)
 
 _PLUS, _AT, _GREATER, _CARRIAGE_RETURN, _LINE_FEED = b"+@>\r\n"
 _IS_LETTER = np.array([32 < b < 127 and chr(b) not in RESERVED_LETTERS for b in range(256)])
@@ -115,12 +115,7 @@ def _scan(
             return rows[:count], position, lines, Problem.NO_TITLE.value
         if end - position - (text[end - 1] == _CARRIAGE_RETURN) > MAX_TITLE_BYTES:
             return rows[:count], position, lines, Problem.LONG_TITLE.value
-        id_start = position + 1
-        while id_start < stop and is_space(text[id_start]):
-            id_start += 1
-        id_stop, title_stop = id_start, stop
-        while id_stop < stop and not is_space(text[id_stop]):
-            id_stop += 1
+        title_stop = max(stop, position + 1)
         position, lines = end + 1, lines + (end < size)
 
         length = 0
@@ -159,8 +154,7 @@ def _scan(
         if count == len(rows):
             rows = np.concatenate((rows, rows))
         rows[count, OFFSET], rows[count, LENGTH] = record, length
-        rows[count, ID_START], rows[count, ID_STOP] = id_start, id_stop
-        rows[count, TITLE_STOP] = max(title_stop, id_start)
+        rows[count, TITLE_STOP] = title_stop
         rows[count, STOP], rows[count, LINE] = min(position, size), record_lines
         count += 1
         padded = (length // width + 1) * width
@@ -282,12 +276,22 @@ def gather(
     return gathered
 
 
+@compiled(nogil=True)
+def _first_words(text: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the titles, as `Records.ids`."""
+    ids = np.empty((rows[:, TITLE_STOP] - rows[:, OFFSET]).sum(), np.uint8)
+    offsets, size, one = np.zeros(len(rows) + 1, np.int64), np.uint64(0), np.uint64(1)
+    for row in range(len(rows)):
+        at, stop = np.uint64(rows[row, OFFSET] + 1), np.uint64(rows[row, TITLE_STOP])
+        while at < stop and is_space(text[at]):
+            at += one
+        while at < stop and (text[at] > 32 or not is_space(text[at])):
+            ids[size] = text[at]
+            at, size = at + one, size + one
+        offsets[row + 1] = size
+    return ids[:size], offsets
+
+
 def parse_on_host(chunk: Chunk, text: np.ndarray, symbol_width: int, with_ids: bool) -> Records:
     records, rows = parse_chunk(chunk, text, symbol_width)
-    if not with_ids:
-        return records
-    sources, sizes = rows[:, ID_START].copy(), rows[:, ID_STOP] - rows[:, ID_START]
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
-    return replace(
-        records, ids=(gather(frozen(text), sources, sizes, offsets, offsets[-1]), offsets)
-    )
+    return replace(records, ids=_first_words(frozen(text), rows)) if with_ids else records
