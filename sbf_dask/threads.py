@@ -52,14 +52,15 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int = 0
 ) -> Iterator[Result]:
     """Map in order on the pool, with at most `ahead` calls under way; none outlives the iterator.
 
     `function` must not use the pool itself: it could wait for a thread that waits for it.
+    Callers that ask for fewer `threads` than there are cores share a pool of that size.
     """
     pending: deque[Future[Result]] = deque()
-    pool = _pool(core_count())
+    pool = _pool(threads or core_count())
     try:
         for item in items:
             check_interrupt()
@@ -73,12 +74,14 @@ def map_ahead(
         wait([future for future in pending if not future.cancel()])
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
+) -> list[Result]:
     """All results of `map_ahead`. A single item runs on the calling thread."""
     items = list(items)
     if len(items) == 1:
         return [function(items[0])]
-    return list(map_ahead(function, items, len(items)))
+    return list(map_ahead(function, items, len(items), threads))
 
 
 def in_thread(

@@ -14,10 +14,12 @@ from sbf_dask.backends.gpu.takeover import Takeover
 from sbf_dask.reads.read_ahead import ReadAhead
 from sbf_dask.reads.streams import Piece, Stored, decode_on_host
 from sbf_dask.reads.text import PIECE_BYTES, BgzfText, Text
+from sbf_dask.threads import core_count
 
 Slot = Callable[[str], AbstractContextManager[None]]
 
 _USUAL_RATIO = 4
+_UPLOAD_BYTES = 2 * PIECE_BYTES  # each piece takes several turns at the GIL
 _PIECES = 16  # of a chunk, so that the first in line has all cores
 
 
@@ -32,9 +34,15 @@ def load(text: Text, prefix: bytes = b"") -> Array:
     data = byte_buffer(len(prefix) + text.size)
     if prefix:
         data[: len(prefix)] = head[0]
+    piece_bytes = max(text.size // _PIECES, PIECE_BYTES)
     with text.reader() as read:
-        transfers.fill(data[len(prefix) :], read, max(text.size // _PIECES, PIECE_BYTES))
+        transfers.fill(data[len(prefix) :], read, piece_bytes, _copying_threads())
     return data
+
+
+def _copying_threads() -> int:
+    """With every core copying, the threads that launch kernels wait for the scheduler."""
+    return core_count() - core_count() // 4
 
 
 def _inflate_blocks(text: BgzfText) -> Array:
@@ -76,7 +84,7 @@ def _stored_parts(stored: Stored, step: int, slot: Slot) -> Generator[Array, Non
     for start in range(0, stored.file.size, step):
         with slot("upload"), stored.file.reader(start) as read:
             part = byte_buffer(min(step, stored.file.size - start))
-            transfers.fill(part, read, PIECE_BYTES)
+            transfers.fill(part, read, _UPLOAD_BYTES)
         yield part
 
 

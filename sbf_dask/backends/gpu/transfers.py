@@ -72,7 +72,10 @@ def copy_into(target: Array, array: np.ndarray) -> Array:
 
 
 def fill(
-    target: Array, read: Callable[[np.ndarray, int], None], piece_bytes: int = _PIECE_BYTES
+    target: Array,
+    read: Callable[[np.ndarray, int], None],
+    piece_bytes: int = _PIECE_BYTES,
+    threads: int = 0,
 ) -> None:
     def copy(piece: Array, buffer: np.ndarray, offset: int) -> None:
         read(buffer, offset)
@@ -80,7 +83,7 @@ def fill(
         stream.synchronize()
 
     stream = cupy.cuda.get_current_stream()
-    _in_pieces(target, copy, piece_bytes)
+    _in_pieces(target, copy, piece_bytes, threads)
 
 
 def drain(source: Array, write: Callable[[np.ndarray, int], None]) -> None:
@@ -89,7 +92,10 @@ def drain(source: Array, write: Callable[[np.ndarray, int], None]) -> None:
 
 
 def _in_pieces(
-    array: Array, copy: Callable[[Array, np.ndarray, int], None], piece_bytes: int = _PIECE_BYTES
+    array: Array,
+    copy: Callable[[Array, np.ndarray, int], None],
+    piece_bytes: int = _PIECE_BYTES,
+    threads: int = 0,
 ) -> None:
     def one(offset: int) -> None:
         with cupy.cuda.Device(array.device.id):
@@ -97,4 +103,4 @@ def _in_pieces(
             copy(piece, pinned(len(piece)), offset)
 
     piece_bytes = min(piece_bytes, _largest_piece.get())
-    parallel_map(one, range(0, len(array), piece_bytes))
+    parallel_map(one, range(0, len(array), piece_bytes), threads)
