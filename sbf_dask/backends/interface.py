@@ -62,9 +62,12 @@ class Backend(ReadBackend, Protocol):
         """From a tally and two calls for each filter. If `paired`, records 2i and 2i + 1 mate."""
 
     def encode(
-        self, text: Array, starts: Array, stops: Array, compression: str | None
+        self, text: Array, starts: Array, stops: Array, compression: str | None, files: int = 1
     ) -> list[np.ndarray]:
-        """Those stretches of `text`, joined and compressed, as pieces in host memory."""
+        """Those stretches of `text`, joined and compressed, as pieces in host memory.
+
+        If its chunk has the texts of several `files`, it may use the memory planned for them all.
+        """
 
     def rename(
         self, text: Array, starts: Array, stops: Array, titles: Titles

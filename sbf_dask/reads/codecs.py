@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from isal import isal_zlib
+from isal import igzip_lib
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -18,18 +18,17 @@ else:
 BGZF_TEXT_BYTES = 65280  # as in htslib: even stored as it is, this much fits a block
 _BGZF_HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
 _BGZF_END = _BGZF_HEADER + bytes.fromhex("1b0003000000000000000000")
-_GZIP_HEADER_BYTES = 10
 
 
 def _bgzf(data: Any) -> bytes:
     text = memoryview(data).cast("B")
-    parts: list[Any] = []
+    parts: list[bytes] = []
     for start in range(0, len(text), BGZF_TEXT_BYTES):
         plain = text[start : start + BGZF_TEXT_BYTES]
-        body = memoryview(isal_zlib.compress(plain, 1, 31))[_GZIP_HEADER_BYTES:]
+        body = igzip_lib.compress(plain, 1, igzip_lib.COMP_GZIP_NO_HDR)
         if len(body) > len(plain) + 13:
             stored = struct.pack("<BHH", 1, len(plain), len(plain) ^ 0xFFFF)
-            body = memoryview(b"".join([stored, plain, body[-8:]]))
+            body = b"".join([stored, plain, body[-8:]])
         parts += [_BGZF_HEADER, struct.pack("<H", len(_BGZF_HEADER) + len(body) + 1), body]
     return b"".join(parts)
 

@@ -60,11 +60,12 @@ class Spans(NamedTuple):
         sizes = backend.download(self.stops - self.starts)
         return Spans(text, np.cumsum(sizes) - sizes, np.cumsum(sizes))
 
-    def encode(self, backend: Backend, compression: str | None) -> "Encoded":
+    def encode(self, backend: Backend, compression: str | None, files: int = 1) -> "Encoded":
         if not len(self.starts):
             return Encoded([])
         spans, owed = self.ending_as_stored(backend)
-        return Encoded(backend.encode(spans.text, spans.starts, spans.stops, compression), owed)
+        pieces = backend.encode(spans.text, spans.starts, spans.stops, compression, files)
+        return Encoded(pieces, owed)
 
 
 class Unnamed(NamedTuple):
@@ -129,7 +130,7 @@ class Selection:
                     unnamed = Unnamed(spans, places, count, compression)
                     done = Encoded([], owed, unnamed=unnamed)
                 else:
-                    done = spans.encode(backend, compression)
+                    done = spans.encode(backend, compression, len(self.chunks) if is_split else 1)
                 encoded.append(done._replace(headers=headers * (form == BAM)))
         return encoded
 

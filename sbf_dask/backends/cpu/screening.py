@@ -20,7 +20,8 @@ _SLASH, _DOT, _ZERO, _ONE, _THREE, _NINE, _A, _R, _Z = b"/.0139arz"
 _LOWER = 32
 _ARE_MARKS = np.zeros((256, 256), np.bool_)
 _ARE_MARKS[[*b"011fF"], [*b"123rR"]] = True
-_PIECE_BYTES = 32 * BGZF_TEXT_BYTES  # stays in a core's cache between gathering and compressing
+_PIECE_BYTES = 2 << 20  # stays in a core's cache between gathering and compressing
+_BGZF_PIECE_BYTES = 128 * BGZF_TEXT_BYTES  # Python drops the GIL to join 1 MiB or more
 
 
 def check_mates(first: Ids, second: Ids, step: int) -> int | None:
@@ -135,16 +136,24 @@ def _sum_records(
 
 
 def encode(
-    text: np.ndarray, starts: np.ndarray, stops: np.ndarray, compression: str | None
+    text: np.ndarray, starts: np.ndarray, stops: np.ndarray, compression: str | None, files: int = 1
 ) -> list[np.ndarray]:
-    """Each core gathers a piece and compresses it."""
+    """Each core gathers a piece and compresses it.
+
+    BGZF stays on this thread: each block takes a turn at the GIL, and more threads only queue.
+    """
+    is_bgzf = compression == ".gz"
     starts, sizes = np.ascontiguousarray(starts), stops - starts
     targets = np.concatenate([[0], np.cumsum(sizes)])
-    firsts = np.searchsorted(targets, np.arange(0, targets[-1], _PIECE_BYTES)).tolist()
+    step = _BGZF_PIECE_BYTES if is_bgzf else _PIECE_BYTES
+    firsts = np.searchsorted(targets, np.arange(0, targets[-1], step)).tolist()
 
     def piece(bounds: tuple[int, int]) -> np.ndarray:
         rows, places = slice(*bounds), targets[bounds[0] : bounds[1] + 1] - targets[bounds[0]]
-        joined = gather(frozen(text), starts[rows], sizes[rows], places, places[-1])
+        if compression and np.array_equal(starts[rows][1:], stops[rows][:-1]):
+            joined = text[starts[rows][0] : stops[rows][-1]]
+        else:
+            joined = gather(frozen(text), starts[rows], sizes[rows], places, places[-1])
         return np.frombuffer(compress(joined.data, compression), np.uint8)
 
-    return parallel_map(piece, pairwise(sorted({*firsts, len(sizes)})))
+    return list((map if is_bgzf else parallel_map)(piece, pairwise(sorted({*firsts, len(sizes)}))))

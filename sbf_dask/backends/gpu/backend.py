@@ -189,10 +189,10 @@ class GpuBackend:
     sum_records = staticmethod(screening.sum_records)
 
     def encode(
-        self, text: Array, starts: Array, stops: Array, compression: str | None
+        self, text: Array, starts: Array, stops: Array, compression: str | None, files: int = 1
     ) -> list[np.ndarray]:
         joined = parser.join_spans(text, starts, stops)
-        memory = max(_DEFLATE_BYTES_PER_BYTE * len(text), self._least_deflate_bytes)
+        memory = max(_DEFLATE_BYTES_PER_BYTE * files * len(text), self._least_deflate_bytes)
         is_ours = compression == ".gz" and len(joined) and deflater.library()
         if is_ours and (count := deflater.parts_within(len(joined), memory)):
             self.finish_slot()

@@ -15,11 +15,12 @@ from sbf_dask.backends.gpu.inflater import checksums
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.transfers import download, upload
 from sbf_dask.errors import ResourceError
+from sbf_dask.reads.codecs import BGZF_TEXT_BYTES
 
 logger = logging.getLogger(__name__)
 
 _ALGORITHM = 2  # the fastest that shrinks reads as well as `gzip -1` does
-_LEAST_BYTES, _MOST_BYTES = 1 << 14, 1 << 15  # of text in a block
+_LEAST_BYTES = 1 << 14  # of text in a block
 _BLOCKS_TO_FILL_A_GPU = 4096
 _SCRATCH_BYTES_PER_BLOCK = 321 << 10
 _FRAME_BYTES = 26
@@ -51,13 +52,13 @@ def _call(name: str, *arguments: object) -> None:
 def _block_bytes(size: int) -> int:
     """However few the blocks, a call lasts as long as one of them takes: 3 ms for each 16 KiB.
 
-    So they are smaller than BGZF allows, at a cost of 1 to 3% in size.
+    So those of a small text are smaller than BGZF allows, at a cost of up to 3% in size.
     """
-    return min(max(size // _BLOCKS_TO_FILL_A_GPU, _LEAST_BYTES), _MOST_BYTES, size)
+    return min(max(size // _BLOCKS_TO_FILL_A_GPU, _LEAST_BYTES), BGZF_TEXT_BYTES, size)
 
 
 def _memory(size: int) -> int:
-    """What `deflate` takes, with nvCOMP 6.0: 19 to 29 times a large text."""
+    """What `deflate` takes, with nvCOMP 6.0: 14 to 29 times a large text."""
     block_bytes = _block_bytes(size)
     return -(-size // block_bytes) * (_SCRATCH_BYTES_PER_BLOCK + 17 * block_bytes // 2)
 

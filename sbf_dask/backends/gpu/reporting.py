@@ -24,7 +24,7 @@ def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
     sizes, is_foreign = cupy.zeros(records + 1, np.int64), cupy.zeros(1, np.int64)
     Program("report.cu").launch_each("write_lines", records, *table, sizes, None, is_foreign)
     offsets = cupy.cumsum(sizes)
-    on_host = download(offsets)
+    on_host = offsets.get(out=pinned(offsets.nbytes).view(np.int64))
     if on_host[-1] > most_bytes or download(is_foreign)[0]:
         return None
     data = byte_buffer(int(on_host[-1]))
