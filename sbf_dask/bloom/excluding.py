@@ -15,7 +15,7 @@ from sbf_dask.engine.base import Engine
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, ResourceError, size_text
-from sbf_dask.reads.bundles import bundled_references
+from sbf_dask.reads.bundles import bundled_if_many
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.staging import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, Staging
 
@@ -42,7 +42,7 @@ def distinct_kmers(inputs: Sequence[FastxInput], config: Config, cap: int | None
             raise _refusal(f"over {size_text(room * 3 // 4)}", room)
         return len(kmers)
 
-    events = engine.map(ListKmers(config), bundled_references(inputs, cutting), cutting)
+    events = engine.map(ListKmers(config), bundled_if_many(inputs, cutting), cutting)
     with closing(results(events)) as listed:
         for _, result in listed:
             if result.is_protein:

@@ -19,7 +19,7 @@ from sbf_dask.config import Config, check_config
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.reads.bundles import bundled_references, names_in
+from sbf_dask.reads.bundles import bundled_if_many, names_in
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import FastxInput, Sources, fastx_inputs, read_together
 from sbf_dask.storage.atomic import Target, check_outputs
@@ -111,7 +111,7 @@ class Insertion:
             cutting = Cutting(*done.chunk_sizes, cutting.k, cutting.symbol_width)
             if progress:
                 progress(done.extent.input_bytes)
-        inputs, omissions = bundled_references(self.inputs, cutting), Omissions()
+        inputs, omissions = bundled_if_many(self.inputs, cutting), Omissions()
         fresh = (source for index, source in enumerate(inputs) if index not in done.positions)
         barren = {name: None for source in fresh for name in names_in(source)}
         saved_at = time.monotonic()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbf_dask.config import SHORTEST_USEFUL_BITS, Config
+from sbf_dask.reads.bundles import label_of
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.folders import some_of
 
@@ -48,11 +49,7 @@ def omitted_by_file(
     chunk: Chunk, lengths: np.ndarray, gaps: int, config: Config
 ) -> list[tuple[str, Omitted]]:
     """Only of the files with something omitted."""
-    found = (
-        [(chunk.file + " or the files after it" * (len(chunk.parts) > 1), Omitted(gaps))]
-        if gaps
-        else []
-    )
+    found = [(label_of(chunk.file, chunk.parts), Omitted(gaps))] if gaps else []
     if lengths.min(initial=1 << 62) // config.alphabet.symbol_width < config.k:
         found += [
             (file, Omitted.of(chunk, own, 0, config)) for file, own in by_file(chunk, lengths)

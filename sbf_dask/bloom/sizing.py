@@ -14,7 +14,7 @@ from sbf_dask.config import SHARD_BITS, Config
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.reads.bundles import bundled_references
+from sbf_dask.reads.bundles import bundled_if_many
 from sbf_dask.reads.inputs import FastxInput
 
 DEFAULT_BITS_PER_KMER = 24
@@ -77,7 +77,7 @@ def bits_for(
     registers = np.zeros(1 << SKETCH_INDEX_BITS, np.uint32)
     cutting = engine.cutting(config.k, config.alphabet.symbol_width)
     omissions = Omissions()
-    bundled = bundled_references(inputs, cutting)
+    bundled = bundled_if_many(inputs, cutting)
     for _, result in results(engine.map(Sketch(config, insert), bundled, cutting, progress)):
         if result.is_protein:
             raise InputError(protein_message(result.file))

@@ -30,6 +30,7 @@ from sbf_dask.exact.order import SuffixOrder, rank_sample
 from sbf_dask.exact.reference import ReferenceLayout, encode_reference
 from sbf_dask.exact.tasks import Tasks, run_tasks
 from sbf_dask.exact.text import PackedText, position_dtype
+from sbf_dask.reads.bundles import bundled_if_many, label_of
 from sbf_dask.reads.chunk import Chunk, Records
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.reads.sniffing import looks_like_protein
@@ -129,11 +130,11 @@ def _parse(context: Context, chunk: Chunk) -> Done:
 def _parsed(
     reader: Engine, inputs: Sequence[FastxInput], progress: Progress | None
 ) -> Generator[tuple[Chunk, Records], None, None]:
-    omissions = Omissions()
-    for source in map(FastxInput.as_reference, inputs):
-        with closing(results(reader.map(_parse, [source], reader.cutting(k=1), progress))) as done:
+    omissions, cutting = Omissions(), reader.cutting(k=1)
+    for source in bundled_if_many([*map(FastxInput.as_reference, inputs)], cutting):
+        with closing(results(reader.map(_parse, [source], cutting, progress))) as done:
             for chunk, records in (each.value for _, each in done):
-                omissions.add(source.name, Omitted(gaps=records.skipped_gaps))
+                omissions.add(label_of(chunk.file, chunk.parts), Omitted(gaps=records.skipped_gaps))
                 yield chunk, records
     omissions.warn(k=1)
 

@@ -22,7 +22,7 @@ from sbf_dask.exact.memory import SearchMemory
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.exact.reference import ReferenceLayout
 from sbf_dask.exact.searcher import Reads, Searcher
-from sbf_dask.reads.chunk import MAX_READ_LETTERS, Chunk, Records
+from sbf_dask.reads.chunk import MAX_READ_LETTERS, Chunk, Part, Records
 from sbf_dask.reads.sniffing import looks_like_protein, quoted_id
 from sbf_dask.threads import parallel_map
 
@@ -50,6 +50,7 @@ class Located(NamedTuple):
     summary: LocateSummary
     pieces: list[Any]  # PAF bytes or tables; for every occurrence, the reads and their ranges
     warning: str | None
+    files: tuple[Part, ...]  # of a bundle of small ones
 
 
 class ResidentIndex:
@@ -149,7 +150,8 @@ class Locate:
         summary = LocateSummary(
             len(lengths), int(lengths.sum()), int(kmers.sum()), int(hits.sum()), placed, loci
         )
-        return Located(extent, summary, pieces, self._warning(backend, chunk, reads))
+        files = chunk.parts if isinstance(chunk, Chunk) else ()
+        return Located(extent, summary, pieces, self._warning(backend, chunk, reads), files)
 
     def _warning(self, backend: Backend, chunk: Chunk | Records, reads: Reads) -> str | None:
         """Why reads will find nothing, where a user may expect them to."""

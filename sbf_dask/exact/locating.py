@@ -6,12 +6,12 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sbf_dask.bloom.reports import as_text, text_array
+from sbf_dask.bloom.reports import text_array
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.errors import writing
@@ -21,8 +21,10 @@ from sbf_dask.exact.loci import SCHEMA, Form, all_loci
 from sbf_dask.exact.memory import SearchMemory
 from sbf_dask.exact.placement import SearchOptions
 from sbf_dask.host import free_memory
+from sbf_dask.reads.bundles import bundled_if_many, label_of
+from sbf_dask.reads.chunk import Part
 from sbf_dask.reads.codecs import compress, ending
-from sbf_dask.reads.inputs import Input
+from sbf_dask.reads.inputs import FastxInput, Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.compression import compression_of
 from sbf_dask.storage.report_file import open_report
@@ -59,21 +61,23 @@ class Search:
             return
         file = outputs.open(target)
         with writing(target), closing(self._pieces("bed" if kind == ".bed" else "paf")) as pieces:
-            for _, _, lines in pieces:
+            for _, lines in pieces:
                 file.write(compress(lines.data, compression))
             file.write(ending(compression))
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         with closing(self._pieces("table")) as pieces:
-            for number, first_record, table in pieces:
+            for files, table in pieces:
                 columns = dict(zip(table.column_names, table.columns, strict=True))
-                columns["record"] = pc.add(table["record"], first_record)
+                records, firsts = table["record"].to_numpy(), np.array([f.records for f in files])
+                owners = np.searchsorted(firsts, records, "right") - 1
+                columns["record"] = records - firsts[owners]
                 columns["id"], columns["target"] = (
                     text_array(table["id"]),
                     text_array(table["target"]),
                 )
-                name = as_text(os.fsencode(self.names[number]))
-                columns["file"] = pa.repeat(name, len(table))
+                names = pa.array([os.fsencode(each.file) for each in files], pa.binary())
+                columns["file"] = text_array(names).take(owners)
                 yield from pa.table(columns, schema=self.schema).to_batches()
 
     def _write_table(self, outputs: AtomicOutputs, target: Target, as_strings: bool) -> None:
@@ -87,22 +91,28 @@ class Search:
                     batch = pa.record_batch(texts, batch.schema.names)
                 writer.write(writer.encode(batch))
 
-    def _pieces(self, form: Form) -> Generator[tuple[int, int, Any], None, None]:
-        """Each piece of output, with its input's number and its chunk's first record."""
+    def _pieces(self, form: Form) -> Generator[tuple[Sequence[Part], Any], None, None]:
+        """Each piece of output, with the files of its chunk."""
         job = Locate(self.index, self.options, self.every, form, self.memory)
         cutting = replace(self.memory.fitted(self.engine.cutting()), long_read=LONG_READ)
-        events = self.engine.map(job, self.inputs, cutting, self.progress)
-        begun = [0] * len(self.inputs)
-        warned: set[tuple[int, str]] = set()
+        inputs, names = self.inputs, self.names
+        if len(inputs) > 1:
+            bundles = bundled_if_many(cast(Sequence[FastxInput], inputs), cutting)
+            inputs, names = bundles, [each.name for each in bundles]
+        events = self.engine.map(job, inputs, cutting, self.progress)
+        begun = [0] * len(inputs)
+        warned: set[tuple[str, str]] = set()
         file = self.index.file
         is_mapped = file.shape.payload_size > min(free_memory().values()) // 3
         reference = (file.layout(), SuffixRows(file, is_mapped)) if self.every else None
         with closing(results(in_input_order(events))) as chunks:
             for number, located in chunks:
                 self.summary += located.summary
-                if located.warning and (number, located.warning) not in warned:
-                    warned.add((number, located.warning))
-                    logger.warning("%s: %s", self.names[number], located.warning)
+                files = located.files or (Part(names[number], -begun[number], 0),)
+                label = label_of(files[0].file, files)
+                if located.warning and (label, located.warning) not in warned:
+                    warned.add((label, located.warning))
+                    logger.warning("%s: %s", label, located.warning)
                 pieces: Iterable[Any] = located.pieces
                 if reference:  # workers send only ranges, which a few bytes can make huge
                     pieces = map_ahead(
@@ -111,5 +121,5 @@ class Search:
                         ahead=min(core_count(), 8),
                     )
                 for piece in pieces:
-                    yield number, begun[number], piece
+                    yield files, piece
                 begun[number] += located.summary.records

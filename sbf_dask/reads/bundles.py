@@ -118,12 +118,15 @@ def with_bundles(sources: Sequence[FastxInput], chunk_bytes: int) -> list[FastxI
     return [Bundle(tuple(group)) if len(group) > 1 else group[0] for group in groups]
 
 
-def bundled_references(
-    sources: Sequence[FastxInput], cutting: Cutting
-) -> list[FastxInput | Bundle]:
+def bundled_if_many(sources: Sequence[FastxInput], cutting: Cutting) -> list[FastxInput | Bundle]:
     """A few files gain nothing, and alone each gets the more exact warnings."""
     is_many = len(sources) >= _MANY_REFERENCES
     return with_bundles(sources, cutting.chunk_bytes // 2) if is_many else [*sources]
+
+
+def label_of(file: str, parts: Sequence[Part]) -> str:
+    """For a message about something in a chunk."""
+    return file + " or the files after it" * (len(parts) > 1)
 
 
 def names_in(source: FastxInput | Bundle) -> list[str]:

@@ -4,15 +4,16 @@ import gzip
 import os
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
-from sbf_dask import Config, Filter, InputError
+from sbf_dask import Config, ExactIndex, Filter, InputError
 from sbf_dask.backends import select_backend
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.reads.mates import MatedInput
 from tests.bam_files import bgzf
-from tests.oracle import fastq
+from tests.oracle import fasta, fastq, random_text
 
 TEXT = fastq([("r", "ACGT" * 100)])
 
@@ -76,3 +77,22 @@ def test_files_that_hold_more_than_they_seem_to_are_bundled_in_fewer(backend):
     found = parts_of_chunks(backend, stored, 32 * len(TEXT) // 2)
     assert b"".join(text for _, text in found) == 64 * TEXT
     assert max(files for files, _ in found) in (3, 4)
+
+
+def test_index_and_locate_give_for_a_folder_what_its_files_give(caplog):
+    genomes = [(f"g{number}", random_text(number, 90)) for number in range(20)]
+    reads = [
+        [(f"r{i}", text[i : i + 60]) for i in range(n % 3)] for n, (_, text) in enumerate(genomes)
+    ]
+    for number, (name, text) in enumerate(genomes):
+        Path(f"{number}.fa").write_text(f">{name}\n{text[:9]}{'-' * (number == 7)}{text[9:]}")
+        Path(f"{number}.fq").write_bytes(b"\n" * (number == 5) + fastq(reads[number]))
+    Path("all").write_bytes(fasta(genomes))
+    ExactIndex.build("all", "all.sai", "cpu")
+    ExactIndex.build("*.fa", "each.sai", "cpu")
+    assert Path("each.sai").read_bytes() == Path("all.sai").read_bytes()
+    assert "0.fa or the files after it: 1 alignment gaps" in caplog.text
+    rows = pa.Table.from_batches(ExactIndex.load("each.sai", "cpu").stream_loci("*.fq"))
+    assert [*zip(*rows.select(["file", "record", "target"]).to_pydict().values(), strict=True)] == [
+        (f"{number}.fq", i, f"g{number}") for number in range(20) for i in range(number % 3)
+    ]
