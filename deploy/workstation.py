@@ -32,7 +32,7 @@ def main(backend, **settings):
         with (
             interruptible(),
             tempfile.TemporaryDirectory(prefix="sbf-dask-keys-") as keys,
-            start(options) as client,
+            start(options, joinable=True) as client,
         ):
             tls = tls_arguments(client.security, "client", Path(keys))
             click.echo("Add these flags to sbf-dask commands. Ctrl-C stops the cluster.", err=True)

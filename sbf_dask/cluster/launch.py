@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
@@ -18,12 +18,13 @@ from distributed import Client, Security, SpecCluster
 from sbf_dask.backends import gpu_count
 from sbf_dask.cluster import security
 from sbf_dask.cluster.nodes import DASK_SETTINGS, local_nanny, silence_dask
-from sbf_dask.engine.dask.internals import PrivateScheduler
+from sbf_dask.engine.dask.internals import PrivateScheduler, PrivateWorker, set_inproc_host
 from sbf_dask.engine.dask.settings import configured_seconds
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
 from sbf_dask.leftovers import removed_at_any_end
 from sbf_dask.limits import require_files, require_threads
+from sbf_dask.staging import SLOTS
 from sbf_dask.threads import core_count, core_limit
 
 PROTOCOLS = ("tls", "tcp", "ucx")
@@ -105,11 +106,8 @@ def owned_cluster(scheduler: dict[str, Any], **workers: Any) -> Iterator[Client]
 
 
 @contextmanager
-def start(options: ClusterOptions, *, joinable: bool = True) -> Iterator[Client]:
-    """A cluster on this machine. Each worker has a process of its own.
-
-    It can always be joined; copies of release 1.0.0's deploy/workstation.py pass `joinable`.
-    """
+def start(options: ClusterOptions, *, joinable: bool = False) -> Iterator[Client]:
+    """A cluster on this machine. A single worker runs in this process, unless `joinable`."""
     gpus = _gpu_count() if options.backend == "gpu" else 0
     workers = options.workers or max(gpus, 1)
     dashboard = security.dashboard_address(options.dashboard)
@@ -118,6 +116,10 @@ def start(options: ClusterOptions, *, joinable: bool = True) -> Iterator[Client]
         "protocol": options.protocol,
         "security": security.cluster_security(options.protocol, options.credentials()),
     }
+    if workers == 1 and not joinable:
+        with _in_process(dashboard) as client:
+            yield client
+        return
     is_set = bool(os.environ.get("SBF_DASK_THREADS"))  # for each worker
     threads = max(min(core_count() // (1 if is_set else workers), core_limit() // workers), 1)
     worker = {"cls": local_nanny, "options": {"gpus": gpus, "threads": threads, **network}}
@@ -130,6 +132,15 @@ def start(options: ClusterOptions, *, joinable: bool = True) -> Iterator[Client]
     specs = dict.fromkeys(range(workers), worker)
     with owned_cluster(scheduler, worker=worker, workers=specs) as client:
         yield client
+
+
+def _in_process(dashboard: str | None) -> AbstractContextManager[Client]:
+    """The scheduler and the worker talk through queues: nothing is copied or encrypted."""
+    set_inproc_host(security.LOOPBACK)
+    network = {"protocol": "inproc", "security": Security(require_encryption=False)}
+    scheduler = {"dashboard": bool(dashboard), "dashboard_address": dashboard, "port": None}
+    worker = {"cls": PrivateWorker, "options": {"nthreads": SLOTS, "memory_limit": 0, **network}}
+    return owned_cluster(scheduler | network, workers={0: worker})
 
 
 def _gpu_count() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from distributed import Actor, BaseActorFuture, Scheduler, Status, Worker
+from distributed.comm.inproc import global_manager
 from distributed.core import ConnectionPool
 from distributed.deploy.spec import ProcessInterface
 from tornado.ioloop import IOLoop
@@ -56,6 +57,11 @@ def call_actor(
         return Context().run(lambda: getattr(Actor(kind, address, key, sender), method)(*arguments))
     except RuntimeError as error:  # in a process that also has a client, which knows of the loss
         raise WorkerLostError(f"worker {address} was lost ({error})") from None
+
+
+def set_inproc_host(host: str) -> None:
+    """In-process addresses name a host, which Dask finds by aiming a socket at the internet."""
+    global_manager._ip = global_manager._ip or host
 
 
 async def mark_closed(process: ProcessInterface) -> None:
