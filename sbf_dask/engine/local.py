@@ -28,14 +28,14 @@ def staging_beside(
 ) -> Staging:
     """The largest chunks that fit beside a table of `needed` bytes, or a refusal."""
     free = backend.free_bytes()
-    if cap is not None:
-        free = min(free, whole_number("worker_memory", cap, 1, why=" bytes"))
+    limit = f"{backend.memory_name()} has {size_text(free)} free{foreign_pool_note(backend.name)}"
+    if cap is not None and whole_number("worker_memory", cap, 1, why=" bytes") < free:
+        free, limit = cap, f"worker memory is capped at {size_text(cap)}"
     for staging in wanted.choices(backend.name):
         if needed + (reserve := staging.reserve_bytes(backend.name)) <= free:
             return staging if cap is None else staging.under_cap(free - needed)
     raise ResourceError(
-        f"the {noun} needs {size_text(needed)} and {size_text(reserve)} for staging, and "
-        f"{backend.memory_name()} has {size_text(free)} free{foreign_pool_note(backend.name)}; "
+        f"the {noun} needs {size_text(needed)} and {size_text(reserve)} for staging, and {limit}; "
         f"use a smaller {noun} or chunk size, or what is free on the workers of a cluster (in "
         f"Python, a Distributed{noun.title()})"
     )

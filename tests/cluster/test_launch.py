@@ -67,7 +67,7 @@ run("query ref.sbf ref.fa -o report.tsv --worker-memory 2MiB")
 try:
     run("query ref.sbf ref.fa --worker-memory 1MiB")
 except ResourceError as error:
-    print("has 1.0 MiB free" in str(error))
+    print("capped at 1.0 MiB" in str(error))
 print(events, {"dask", "distributed"} & set(sys.modules), threading.active_count() <= 2)
 """
     (tmp_path / "ref.fa").write_bytes(fasta([("ref", random_text(1, 20_000))]))
@@ -75,6 +75,14 @@ print(events, {"dask", "distributed"} & set(sys.modules), threading.active_count
         [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path
     )
     assert (done.stdout, done.stderr) == ("True\n[] set() True\n", "")
+
+
+def test_a_cluster_of_one_worker_stays_in_this_process_and_opens_no_port():
+    before = listening([os.getpid()])
+    with connect(ClusterOptions(workers=1)) as client:
+        assert list(client.run(os.getpid).values()) == [os.getpid()]
+        assert client.scheduler.address.startswith("inproc://127.0.0.1/")
+        assert listening([os.getpid()]) <= before
 
 
 @given(st.from_regex(r"[0-9.]{1,4}(e[0-3])? ?[kKMgGTx]?i?[bB]?", fullmatch=True))
