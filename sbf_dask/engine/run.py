@@ -142,6 +142,7 @@ class Feed:
             self._changed.wait_for(lambda: not self._is_reading)
             self._chunks.close()
             self._held.clear()
+            self._end = None  # its traceback holds the run, and so the table's memory
 
 
 def streams_among(inputs: Sequence[Input]) -> dict[int, Input]:
