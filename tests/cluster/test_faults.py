@@ -7,21 +7,23 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import wait
 from contextlib import closing, suppress
 from pathlib import Path
 
 import dask
 import psutil
 import pytest
-from distributed import Security
+from distributed import Client, Future, LocalCluster, Security
 
 from sbf_dask import Config, DistributedFilter, Filter, ResourceError
 from sbf_dask.cli.main import main
 from sbf_dask.cluster.launch import ClusterOptions, connect, owned_cluster
 from sbf_dask.cluster.nodes import local_nanny
 from sbf_dask.cluster.security import free_port, tls_arguments
-from sbf_dask.engine.dask import settings, workers
+from sbf_dask.engine.dask import owner, settings, workers
 from sbf_dask.engine.dask.owner import ShardOwner
 from sbf_dask.staging import Staging
 from sbf_dask.table import Table
@@ -156,8 +158,8 @@ def doom(client, method, call=1, signal_number=signal.SIGKILL):
     """
 
     def arm():
-        owner = Table if hasattr(Table, method) else ShardOwner
-        original, calls = getattr(owner, method), iter(range(1, sys.maxsize))
+        kind = Table if hasattr(Table, method) else ShardOwner
+        original, calls = getattr(kind, method), iter(range(1, sys.maxsize))
 
         def fatal(*arguments):
             result = original(*arguments)
@@ -165,7 +167,7 @@ def doom(client, method, call=1, signal_number=signal.SIGKILL):
                 os.kill(os.getpid(), signal_number) if signal_number else time.sleep(3600)
             return result
 
-        setattr(owner, method, fatal)
+        setattr(kind, method, fatal)
         return os.getpid()
 
     victim = min(client.nthreads())
@@ -246,6 +248,34 @@ def test_a_worker_that_comes_back_on_its_old_port_is_known_to_be_empty(backend):
         before, victim = client.nthreads(), doom(client, "probe", 3)
         loaded.query_fastx("reads.fq", "out.tsv")
         assert client.nthreads() == before and not victim.is_running()
+    assert_written_as_expected("tsv")
+
+
+def test_a_peer_that_the_client_knows_to_be_lost_is_a_lost_worker(monkeypatch, caplog):
+    """Workers in the client's process see its futures, so Dask refuses their call at once."""
+
+    def call_too_late(worker, kind, address, key, *arguments, real=owner.call_actor):
+        with lock:
+            if not lost:
+                lost.append(next(w for w in cluster.workers.values() if w.address == address))
+                client.sync(lost[0].close, executor_wait=False)
+                while Future(key, client).status == "finished":
+                    time.sleep(0.01)
+        return real(worker, kind, address, key, *arguments)
+
+    lost, lock, ports = [], threading.Lock(), ("dashboard_address", "worker_dashboard_address")
+    network = {"host": "127.0.0.1", "protocol": "tcp", **dict.fromkeys(ports, "127.0.0.1:0")}
+    with (
+        LocalCluster(n_workers=2, processes=False, memory_limit=0, **network) as cluster,
+        Client(cluster) as client,
+        DistributedFilter.load("expected.sbf", client, "cpu", placement="sharded") as loaded,
+    ):
+        monkeypatch.setattr(owner, "call_actor", call_too_late)
+        monkeypatch.setattr(workers, "_REPLACEMENT_SECONDS", 0)
+        # The task must meet the loss before the driver's own watch does.
+        monkeypatch.setattr(workers.Workers, "wait", lambda _, futures: wait(futures, 0.01))
+        loaded.query_fastx("reads.fq", "out.tsv")
+    assert "Worker holding Actor was lost" in caplog.text
     assert_written_as_expected("tsv")
 
 
