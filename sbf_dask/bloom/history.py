@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 
+import numpy as np
+
 from sbf_dask import __version__
 from sbf_dask.errors import SbfError
 from sbf_dask.interrupts import check_interrupt
@@ -91,7 +93,7 @@ class SourceChecksums:
             self._done.set()
 
     def _read(self, file: StoredFile, is_last: bool) -> None:
-        digest, piece = hashlib.sha256(), memoryview(bytearray(min(file.size, PIECE_BYTES)))
+        digest, piece = hashlib.sha256(), np.empty(min(file.size, PIECE_BYTES), np.uint8).data
         with file.open() as raw:
             before = os.fstat(raw.fileno()).st_mtime_ns
             if is_last:

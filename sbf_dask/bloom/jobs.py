@@ -10,6 +10,7 @@ from sbf_dask.backends.base import HIT, Array, Cut, Kernels, Symbols
 from sbf_dask.backends.evidence import PART_ITEMS
 from sbf_dask.backends.interface import Backend
 from sbf_dask.backends.lines import Lines
+from sbf_dask.bloom import narrowing
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.omissions import Omitted, by_file, omitted_by_file
 from sbf_dask.bloom.report_lines import report_lines
@@ -156,6 +157,10 @@ class Counted(NamedTuple):
     parts: Parts | None
     lines: Lines | None = None  # in place of `ids`. Those of records in parts are not to be used
     files: tuple[Part, ...] = ()  # of a bundle of small files
+    narrow: narrowing.NarrowTally | None = None  # in place of `counts`, until it is `received`
+
+    def received(self) -> "Counted":
+        return self._replace(counts=self.narrow.widened(), narrow=None) if self.narrow else self
 
 
 class LineForm(NamedTuple):
@@ -175,7 +180,12 @@ def count_records(table: Table, records: Records) -> np.ndarray:
 
 
 def count_chunk(
-    table: Table, chunk: Chunk, records: Records, planes: Array, form: LineForm | None = None
+    table: Table,
+    chunk: Chunk,
+    records: Records,
+    planes: Array,
+    form: LineForm | None = None,
+    travels: bool = False,
 ) -> Counted:
     """Its first and last records may be parts. The chunk's context must reach back `LOOK_BACK`."""
     backend, config, cut, parts = table.backend, table.config, Cut(), None
@@ -187,15 +197,21 @@ def count_chunk(
     if form:
         matched = table.kernels.call(tally, form.call)
         lines = report_lines(backend, [chunk], [records], tally, [matched], form.with_file)
+    if chunk.context:
+        tally[0, :1] -= len(chunk.context)
+    narrow = None
+    if travels and len(records) >= narrowing.LEAST_RECORDS:
+        narrow, tally = narrowing.NarrowTally.of(backend, tally), tally[:, :0]
     counts = backend.download(tally)
-    counts[0, :1] -= len(chunk.context or b"")
     if cut.parts is not None:
         first, last = backend.download(cut.parts).astype(np.int64)
         parts = Parts(config, first, last if len(records) > 1 else first)
     ids = None if lines else records.ids and host_ids(backend, *records.ids)
     is_protein = wrong_alphabet(config, chunk)
     extent = Extent.of(chunk, records)
-    return Counted(extent, counts, ids, chunk.is_open, is_protein, parts, lines, chunk.parts)
+    return Counted(
+        extent, counts, ids, chunk.is_open, is_protein, parts, lines, chunk.parts, narrow
+    )
 
 
 def host_ids(backend: Backend, data: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -212,11 +228,13 @@ def hit_flags(backend: Backend, planes: Any, count: int) -> np.ndarray:
 class Query:
     with_ids: bool
     form: LineForm | None = None
+    travels: bool = False  # whether results go to another process
 
     def __call__(self, context: Context, chunk: Chunk) -> Counted:
         (table,) = context.tables
         records = context.backend.parse(chunk, table.config.alphabet.symbol_width, self.with_ids)
-        return count_chunk(table, chunk, records, table.probe(symbols_of(records)), self.form)
+        planes = table.probe(symbols_of(records))
+        return count_chunk(table, chunk, records, planes, self.form, self.travels)
 
 
 class Detailed(NamedTuple):

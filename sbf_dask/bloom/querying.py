@@ -11,7 +11,7 @@ import pyarrow as pa
 from sbf_dask.backends.evidence import LOOK_BACK
 from sbf_dask.backends.sums import LENGTH_BINS
 from sbf_dask.bloom.calling import Call, check_call
-from sbf_dask.bloom.jobs import LineForm, Query, detail
+from sbf_dask.bloom.jobs import Counted, LineForm, Query, detail
 from sbf_dask.bloom.reports import (
     QuerySummary,
     RecordHits,
@@ -36,7 +36,7 @@ from sbf_dask.threads import core_count, map_ahead
 
 # Each batch takes its turns at the GIL, against the thread that receives a cluster's results.
 _BATCH_ROWS = 1 << 19
-_WRITTEN_ROWS = 1 << 17  # formatting is slow enough to want every core
+_WRITTEN_ROWS = 1 << 18  # formatting is slow enough to want every core
 _REPORT_CHUNK_BYTES = 256 << 20  # so that writing starts early, and overlaps with reading
 
 
@@ -102,7 +102,7 @@ class FastxQuery:
         if with_ids:
             cutting = replace(cutting, chunk_bytes=min(cutting.chunk_bytes, _REPORT_CHUNK_BYTES))
         inputs = with_bundles(self.inputs, cutting.chunk_bytes // 2)
-        with closing(self._results(Query(with_ids, form), inputs, cutting)) as counted:
+        with closing(self._counted(with_ids, form, inputs, cutting)) as counted:
             for rows in whole_rows(counted, [source.name for source in inputs]):
                 records += rows.counts.shape[1]
                 unjudged += length_histogram(*rows.counts[:2])
@@ -110,6 +110,14 @@ class FastxQuery:
                     yield rows.slice(start, start + most)
         names = some_of([source.name for source in self.inputs])
         warn_if_many(names, unjudged.tolist(), records, self.config)
+
+    def _counted(
+        self, with_ids: bool, form: LineForm | None, inputs: Sequence[Input], cutting: Cutting
+    ) -> Generator[tuple[int, Counted], None, None]:
+        travels = self.engine.is_remote
+        with closing(self._results(Query(with_ids, form, travels), inputs, cutting)) as sent:
+            received = map_ahead(lambda each: (each[0], each[1].received()), sent, core_count())
+            yield from received if travels else sent
 
     def _cutting(self) -> Cutting:
         span = self.config.k + LOOK_BACK // 2  # a chunk's context is twice this

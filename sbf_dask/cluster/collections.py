@@ -46,8 +46,8 @@ class FilterHandle:
             return unwrapped(on_owner(worker, self.epoch, call))
         reader = self.readers[hash(worker.address) % len(self.readers)]
         give_up = time.monotonic() + self.deadline_seconds
-        sent = call_peer(worker, self.epoch, "forward", reader, call)
-        return answer_of(sent, reader, lambda: time.monotonic() < give_up)
+        send = partial(call_peer, worker, self.epoch, "forward", reader, call)
+        return answer_of(send, reader, lambda: time.monotonic() < give_up)
 
     def _map_on_owner(self, job: Job, source: Input | Chunk, owner: ShardOwner) -> list[Any]:
         """A `ChunkError` ends the list, since only the results before it can place it."""

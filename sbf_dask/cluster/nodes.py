@@ -4,6 +4,8 @@
 """
 
 import asyncio
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -34,8 +36,9 @@ DASK_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     # Results need not pass through the scheduler, which runs beside the client.
     "distributed.client.direct-to-workers": True,
-    # This setting makes glibc hand every large buffer back, so each chunk would fault its pages in.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # Otherwise glibc hands large buffers back, and each chunk and message faults its pages in.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
     # This long after a loss, Dask closes the nanny for good if its worker is down at that moment,
     # even through another loss.
     "distributed.deploy.lost-worker-timeout": "365d",
@@ -67,6 +70,7 @@ class QuietWorker(PrivateWorker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         silence_dask()
+        atexit.register(gc.freeze)  # or Python would spend 0.4 s collecting what is about to go
         super().__init__(*args, **kwargs)
 
 

@@ -29,6 +29,7 @@ class Engine(ABC):
     backend_name: str
     staging: Staging
     recovers = False  # whether a job can go on after the loss of a worker
+    is_remote = False  # whether results come from other processes
 
     @property
     @abstractmethod

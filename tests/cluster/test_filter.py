@@ -25,7 +25,7 @@ from sbf_dask import (
     WorkerLostError,
     pack,
 )
-from sbf_dask.bloom import batches
+from sbf_dask.bloom import batches, narrowing
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask import owner
 from sbf_dask.threads import core_limit, cores_limited
@@ -82,8 +82,9 @@ def expected_rows(oracle, records):
 def held(client):
     """Tables, and runs on them."""
 
-    def count():
-        return sum(bool(each._held) + len(each.runs) for each in list(owner.OWNERS.values()))
+    def count(dask_worker):
+        own = [each for key, each in list(owner.OWNERS.items()) if key[0] == dask_worker.address]
+        return sum(bool(each._held) + len(each.runs) for each in own)
 
     return sum(client.run(count).values())
 
@@ -250,6 +251,23 @@ def test_a_lazy_task_on_a_worker_with_no_room_hands_its_work_on(built, client):
     source = batches.SequenceInput(built._letters(text), Config())
     answers = client.submit(partial(call, source), workers=handle.readers[-1:]).result()
     assert [flag for each in answers for flag in each.value] == oracle_of().contains(text)
+
+
+def test_counts_that_travel_narrowed_are_the_oracles(built, client, workers, folder, monkeypatch):
+    def narrow_from(least):
+        narrowing.LEAST_RECORDS, before = least, narrowing.LEAST_RECORDS
+        return before
+
+    _, usual = client.run(narrow_from, 1).popitem()
+    widen, widened = narrowing.NarrowTally.widened, []
+    monkeypatch.setattr(narrowing.NarrowTally, "widened", lambda t: widened.append(t) or widen(t))
+    try:
+        inputs = [folder / "genome.fa", folder / "reads.fq"]
+        report = rows(built.collect_report(inputs).to_pylist())
+    finally:
+        client.run(narrow_from, usual)
+    assert report == expected_rows(oracle_of(), GENOME) + expected_rows(oracle_of(), READS)
+    assert bool(widened) == (workers > 1)
 
 
 def lose_a_range(client):

@@ -66,7 +66,7 @@ def test_a_job_gives_a_private_worker_for_each_gpu_on_the_open_ports(pbs, refusi
         ports = [tuple(c.laddr) for c in connections if c.status == psutil.CONN_LISTEN]
         assert ports == [("127.0.0.1", dask_worker.port)]
         assert not dask_worker.memory_manager.memory_limit
-        assert "MALLOC_TRIM_THRESHOLD_" not in os.environ
+        assert int(os.environ["MALLOC_TRIM_THRESHOLD_"]) > 64 << 20
         devices, threads = os.environ["CUDA_VISIBLE_DEVICES"], os.environ["SBF_DASK_THREADS"]
         return devices, threads, dask_worker.state.nthreads
 

@@ -49,6 +49,7 @@ class DaskEngine(Engine):
         self.tables = tables
         self.changes = changes
         self.recovers = not changes
+        self.is_remote = not workers.addresses[0].startswith("inproc:")
         self.backend_name = common_backend(workers.infos)
         self.staging = min(
             [table.layout.staging for table in tables] or [self._fitted(staging)[0]],

@@ -8,7 +8,9 @@ sender's device memory, which the owner maps: only a small message goes through 
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from sbf_dask.errors import WorkerLostError
 
 POLL_SECONDS = 0.25
 
+_MOST_CALLS = 16
 _PATTERN_WORDS = 1 << 13
 _LEAST_MAILBOX_BYTES = 4 << 20
 
@@ -37,9 +40,13 @@ def unwrapped(value: Any) -> Any:
     return value
 
 
-def answer_of(call: BaseActorFuture[Any], name: str, wanted: Callable[[], bool]) -> Any:
-    """Wait for another worker for as long as its answer is `wanted`: it may be frozen."""
+def answer_of(
+    send: Callable[[], BaseActorFuture[Any]], name: str, wanted: Callable[[], bool]
+) -> Any:
+    """Call another worker, and wait for as long as its answer is `wanted`: it may be frozen."""
+    call = None
     while wanted():
+        call = call or send()
         try:
             answer = call.result(POLL_SECONDS)
         except TimeoutError:
@@ -83,6 +90,8 @@ class Peers:
         self._idle: list[Mailbox] = []
         self._mapped: dict[Hashable, Array | None] = {}
         self._lock = threading.Lock()
+        # Messages take turns. If all shared the connections, they would all arrive late.
+        self._callers = ThreadPoolExecutor(min(len(workers) + 2, _MOST_CALLS), "sbf-dask-call")
         own = workers[index]
         self._links = {  # a missing one has yet to be tested
             other: False
@@ -94,13 +103,12 @@ class Peers:
 
     def ask(self, owner: int, request: object) -> Callable[[], Any]:
         """Send a request to `serve` of another worker's table. The result waits for the answer."""
-        peer, give_up = self._workers[owner], time.monotonic() + self._deadline_seconds
-        call = self._send(peer.address, request)
+        return self._callers.submit(self._call, self._workers[owner], request).result
 
-        def wanted() -> bool:
-            return not self.is_closed and (call.done() or time.monotonic() < give_up)
-
-        return lambda: answer_of(call, peer.name, wanted)
+    def _call(self, peer: WorkerInfo, request: object) -> Any:
+        give_up = time.monotonic() + self._deadline_seconds
+        send = partial(self._send, peer.address, request)
+        return answer_of(send, peer.name, lambda: not self.is_closed and time.monotonic() < give_up)
 
     def is_linked(self, owner: int) -> bool:
         """Whether `owner` can use our mailboxes. Behind an IOMMU, a handle can open and lie."""

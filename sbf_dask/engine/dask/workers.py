@@ -24,7 +24,6 @@ from distributed import Client, KilledWorker, get_client, get_worker
 import sbf_dask
 from sbf_dask.backends import check_backend
 from sbf_dask.engine.dask.layout import WorkerInfo
-from sbf_dask.engine.dask.narrowing import narrowed, widened
 from sbf_dask.engine.dask.owner import OwnerActor, ShardOwner, actor_key, control, on_owner
 from sbf_dask.engine.dask.peers import unwrapped
 from sbf_dask.engine.dask.settings import deadline_seconds, stall_seconds
@@ -56,7 +55,7 @@ class _Call:
 
 
 def _task(epoch: str, call: _Call) -> Any:
-    return narrowed(on_owner(get_worker(), epoch, call))
+    return on_owner(get_worker(), epoch, call)
 
 
 class Workers:
@@ -286,7 +285,7 @@ def cancel(futures: Iterable[Future[Any]]) -> None:
 
 def _outcome(fetch: Callable[[], Any], who: str = "a worker") -> Any:
     try:
-        return widened(unwrapped(fetch()))
+        return unwrapped(fetch())
     except (OSError, KilledWorker, CancelledError):
         raise WorkerLostError(f"{who} was lost") from None
 
