@@ -19,6 +19,8 @@ COLLECTION = Kind("collection", b"\x89SBFcol\n", version=1)
 MAX_REFERENCES = 65535
 ENTRY_BYTES = 16
 
+_LONGEST_MINIMIZER, _LONGEST_FLANK = 21, 10  # that an entry has bits for
+
 
 def is_collection(path: Target) -> bool:
     with suppress(OSError, ValueError):
@@ -28,10 +30,13 @@ def is_collection(path: Target) -> bool:
     return False
 
 
-def collection_config(k: int | None = None) -> Config:
+def collection_config(k: int | None = None, m: int | None = None) -> Config:
     """An odd m-mer is never its own reverse complement, so its flanks have one orientation."""
     k = whole_number("k", 31 if k is None else k, 15, 31, " for a collection")
-    return Config(k, m=Config(k).m | 1)
+    m = Config(k).m | 1 if m is None else m
+    if not whole_number("m", m, k - _LONGEST_FLANK, min(k, _LONGEST_MINIMIZER)) % 2:
+        raise UsageError(f"m is {m}; use an odd number for a collection")
+    return Config(k, m=m)
 
 
 def grid_of(spans: np.ndarray) -> np.ndarray:
@@ -85,7 +90,7 @@ class CollectionFile:
         """Reads the header and the footer; entries are checked as they are loaded."""
         container = Container.open(path, COLLECTION)
         try:
-            config = collection_config(container.header["k"])
+            config = collection_config(container.header["k"], container.header["m"])
             references = References.from_dict(container.footer["references"])
             provenance = Provenance.from_dict(container.footer["provenance"])
         except (LookupError, TypeError, ValueError, UsageError) as error:
