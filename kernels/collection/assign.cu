@@ -8,7 +8,9 @@ using namespace sbf;
 
 constexpr u32 NONE = 0xFFFF, PROVEN = 1u << 31;
 constexpr int REACH = 200;  // a read covers its reference this far from a hit, if it is that long
-constexpr u64 UNPROVEN_CLASS = 1, FAINT_CLASS = 2, UNIQUE_CLASS = 4, CONTESTED_CLASS = 8;
+constexpr u64 UNPROVEN_CLASS = 1, FAINT_CLASS = 2, UNIQUE_CLASS = 4, CONTESTED_CLASS = 8,
+              DECISIVE_CLASS = 16;
+constexpr int CLASS_FLAG_BITS = 5, DECISIVE_BASES = 8;
 
 template <class Combine>
 __device__ inline u32 across_warp(u32 value, Combine combine) {
@@ -323,12 +325,6 @@ struct Fragment {
   }
 };
 
-// Whether one wrong base could have put a reference behind the best.
-__device__ inline bool is_close(const Score& score, u32 best_merit) {
-  return best_merit & PROVEN && score.merit != best_merit && score.hits &&
-         score.hits + K >= best_merit - PROVEN;
-}
-
 // `calls` has rows of the best merit, its evidence, and how many references have it. `counts` has
 // rows of k-mers and hits by read. `tallies` has `stripes` copies, to spread the adds, of two
 // counts for each reference: the fragments that match it, and those in which it is close behind.
@@ -361,11 +357,13 @@ extern "C" __global__ __launch_bounds__(128, 7) void assign(
   Weight best = {};
   u64 key = 0;
   if (matches) {
-    bool is_contested = false;
+    u32 nearest = 0;  // the most hits of a reference that is no best one
     const auto count = [&](const Score& score) {
       u32* own = tallies + 2 * ((u32)number % stripes * references + score.reference);
       if (score.merit) atomicAdd(own, 1);
-      if (is_close(score, merit)) atomicAdd(own + 1, 1), is_contested = true;
+      if (score.merit == merit || !score.hits) return;
+      nearest = max(nearest, score.hits);
+      if (merit & PROVEN && score.hits + K >= merit - PROVEN) atomicAdd(own + 1, 1);
     };
     count(remembered);
     fragment.rewind();
@@ -387,9 +385,16 @@ extern "C" __global__ __launch_bounds__(128, 7) void assign(
       if (!best.hits) best = fragment.weigh(reference);
       if (merit & PROVEN) fragment.cover(reference, points, 1 + (ties == 1));
     }
-    key = key << 4 | 1ULL << 63 | (merit & PROVEN ? 0 : UNPROVEN_CLASS) |
-          (best.hits <= K ? FAINT_CLASS : 0) | (matches == 1 ? UNIQUE_CLASS : 0) |
-          (__ballot_sync(ALL_LANES, is_contested) ? CONTESTED_CLASS : 0);
+    nearest = ~warp_min(~nearest);
+    const u32 lacking = fragment.mates[0].kmers + fragment.mates[1].kmers - best.hits;
+    u64 flags = (best.hits <= K ? FAINT_CLASS : 0) | (matches == 1 ? UNIQUE_CLASS : 0);
+    if (!(merit & PROVEN))
+      flags |= UNPROVEN_CLASS;
+    else if (nearest && nearest + K >= best.hits)
+      flags |= CONTESTED_CLASS;
+    else if (nearest + max(lacking, u32(DECISIVE_BASES * K)) <= best.hits)
+      flags |= DECISIVE_CLASS;
+    key = key << CLASS_FLAG_BITS | 1ULL << 63 | flags;
   }
   if (lane_index()) return;
   classes[number] = key;

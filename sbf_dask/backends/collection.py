@@ -27,7 +27,9 @@ UNPROVEN_CLASS = 1
 FAINT_CLASS = 2  # one wrong base could have given all its hits
 UNIQUE_CLASS = 4  # it matches one reference only
 CONTESTED_CLASS = 8  # one wrong base could have put another reference behind
-CLASS_FLAG_BITS = 4
+DECISIVE_CLASS = 16  # they lead by as many k-mers as they lack, and as `DECISIVE_BASES` can spoil
+CLASS_FLAG_BITS = 5
+DECISIVE_BASES = 8
 
 SPANS, HITS, SOLE = range(3)  # the rows of `Marks.counters`
 

@@ -17,6 +17,7 @@ import numpy as np
 from sbf_dask.backends.collection import (
     CLASS_FLAG_BITS,
     CONTESTED_CLASS,
+    DECISIVE_CLASS,
     FAINT_CLASS,
     UNIQUE_CLASS,
     UNPROVEN_CLASS,
@@ -25,9 +26,10 @@ from sbf_dask.profiling.assigning import BASES, FRAGMENTS, HITS, KMERS, Classes
 from sbf_dask.profiling.table import spread_out
 from sbf_dask.threads import parallel_map
 
-CONTESTED, FAINT, UNIQUE, REPEATS = range(4, 8)  # rows of fragments, after those of `Classes.sums`
+# Rows of fragments, after those of `Classes.sums`.
+CONTESTED, FAINT, UNIQUE, DECISIVE, REPEATS = range(4, 9)
 
-_TESTED = [FRAGMENTS, CONTESTED, FAINT]
+_TESTED = [FRAGMENTS, CONTESTED, FAINT, DECISIVE]
 _SIGNIFICANT = 8.0  # a log likelihood ratio, which chance reaches about once in 30,000 tries
 _CAUTION, _LEAST_FLIP = 2.0, 1e-3  # errors and variants are both transitions more often than not
 _COPYING_ERRORS = 1e-4  # these are in both mates where they overlap, and so count twice
@@ -155,7 +157,8 @@ def _merged(classes: Classes, count: int) -> tuple[_Sets, np.ndarray]:
     kind = flags & UNPROVEN_CLASS + CONTESTED_CLASS + FAINT_CLASS
     is_contested = kind | FAINT_CLASS == CONTESTED_CLASS + FAINT_CLASS
     is_repeat = flags & UNPROVEN_CLASS > 0
-    flagged = is_contested, kind == FAINT_CLASS, flags & UNIQUE_CLASS > 0, is_repeat
+    is_unique, is_decisive = flags & UNIQUE_CLASS > 0, flags & DECISIVE_CLASS > 0
+    flagged = is_contested, kind == FAINT_CLASS, is_unique, is_decisive, is_repeat
     listed, *sums = _side_by_side(
         len(classes.members),
         members,
@@ -204,18 +207,23 @@ class _Choice:
         self._leaders[own] += step
         self._density[own] += step * self._best[reference] / self._lengths[reference]
 
-    def _is_needed(self, which: int | slice, total: Any, contested: Any, faint: Any) -> Any:
-        """Given the fragments that only these references would explain."""
+    def _is_needed(
+        self, which: int | slice, total: Any, contested: Any, faint: Any, decisive: Any
+    ) -> Any:
+        """Given the fragments that only these references would explain.
+
+        Flips never win a decisive one, so a single contig or accurate long read is enough.
+        """
         surprise = _surprise(contested, self._once[which])
         surprise += _surprise(faint, self._flips[which] * (self._matching[which] - total))
         surprise += _surprise(total - contested - faint, self._twice[which])
-        return surprise >= _SIGNIFICANT
+        return (surprise >= _SIGNIFICANT) | (decisive > 0)
 
     def _need(self, reference: int) -> float | None:
         """The fragments that only this one would explain; None if it is not called for."""
         own, count = self._sets.of(reference), self._best[reference]
-        total, contested, faint = self._sums[:, own[self._leaders[own] == 0]].sum(axis=1)[_TESTED]
-        if total and self._is_needed(reference, total, contested, faint):
+        total, *kinds = self._sums[:, own[self._leaders[own] == 0]].sum(axis=1)[_TESTED]
+        if total and self._is_needed(reference, total, *kinds):
             return total
         density = (self._sums[FRAGMENTS, own] * self._density[own]).sum() / count
         is_deeper = _surprise(count, _EXCESS * density * self._lengths[reference]) >= _SIGNIFICANT

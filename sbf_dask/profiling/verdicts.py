@@ -36,7 +36,8 @@ def profile_of(
     has_relatives = 2 * shares.shared > shares.best[FRAGMENTS]
     least = min_identity + has_relatives * min((1 - min_identity) / 2, _MOSAIC_MARGIN)
     identities, is_relative = _identities(agreement, shares, k, mates, least)
-    expected = coverage.points * -np.expm1(-shares.fragments / coverage.points)
+    touches = _touches(shares, references.grid[:-1, 1], k)
+    expected = coverage.points * -np.expm1(-touches / coverage.points)
     spread = np.minimum((coverage.touched + 1) / (expected + 1), 1)
     is_trace, is_narrow = _too_few_places(coverage, spread, shares, tally.totals[BASES])
     findings = {
@@ -89,6 +90,17 @@ def _identities(
         at_most = (best[HITS] / best[KMERS]) ** (1 / k) + _MOST_SHORT_READ_ERRORS
         is_short = best[BASES] <= _SHORT_READ * mates * best[FRAGMENTS]
     return identities, np.where(is_known, is_relative, is_short & (at_most < min_identity))
+
+
+def _touches(shares: Shares, strides: np.ndarray, k: int) -> np.ndarray:
+    """How many times each reference's own fragments should touch a cell: at least once each.
+
+    A long read touches a cell that it enters with a hit, or in which a stretch of hits begins.
+    """
+    kmers = shares.bases * shares.best[KMERS] / np.maximum(shares.best[BASES], 1)
+    hit = shares.best[HITS] / np.maximum(shares.best[KMERS], 1)
+    stretches = strides * hit * (1 - hit ** (1 / k))
+    return np.maximum(shares.fragments, kmers / strides * (1 - (1 - hit) * np.exp(-stretches)))
 
 
 def _too_few_places(

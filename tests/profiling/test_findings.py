@@ -165,6 +165,23 @@ def test_noisy_long_reads_and_whole_contigs(world, tmp_path, backend):
     assert (profile.row("b0").depth, profile.row("b0").breadth) == (1, 1)
 
 
+def test_one_contig_shows_its_strain_among_relatives(world, tmp_path, backend):
+    names = ("a0", "a1", "a3")
+    (tmp_path / "contigs.fa").write_bytes(fasta((n, world.genomes[n][:8000]) for n in names))
+    with Collection.load(world.path, backend) as collection:
+        assert collection.profile(tmp_path / "contigs.fa").present == names
+
+
+@pytest.mark.parametrize("errors", [0, 0.06])
+def test_long_reads_of_a_shared_piece_do_not_make_a_reference_present(tmp_path, errors):
+    genomes = {"host": random_text(1, 60_000), "donor": random_text(2, 60_000)}
+    carrier = genomes["host"][:30_000] + genomes["donor"][:5000] + genomes["host"][30_000:]
+    reads = [(f"r{at}", mutated(at, carrier[at:][:2000], errors)) for at in range(0, 63_000, 200)]
+    (tmp_path / "long.fa").write_bytes(fasta(reads))
+    rows = collected(tmp_path, genomes).profile(tmp_path / "long.fa").rows
+    assert [(r.reference, r.finding) for r in rows] == [("host", "present"), ("donor", "partial")]
+
+
 def test_real_reads_find_their_genomes(shared_data, tmp_path):
     names = ("lambda", "phix174", "sars_cov_2", "human_mt")
     references = [shared_data / "refs" / f"{name}.fa.gz" for name in names]

@@ -12,6 +12,8 @@ from sbf_dask.backends.collection import (
     CELL,
     CLASS_FLAG_BITS,
     CONTESTED_CLASS,
+    DECISIVE_BASES,
+    DECISIVE_CLASS,
     EVIDENCE,
     FAINT_CLASS,
     FLANK_BITS,
@@ -216,19 +218,23 @@ def assign(
                 best = slot if scores[slot, _REFERENCE] < scores[best, _REFERENCE] else best
                 ties += 1
             matches += scores[slot, _MERIT] > 0
-        hits = merit & ~PROVEN
+        hits, nearest = merit & ~PROVEN, 0
         for slot in range(candidates if matches else 0):
             reference = scores[slot, _REFERENCE]
             if scores[slot, _MERIT] == merit:
                 key += mix(u64(reference + 1))
-            elif merit >= PROVEN and scores[slot, _HITS] + k >= hits:
-                tallies[reference, 1] += 1
-                flags = CONTESTED_CLASS
+            else:
+                nearest = max(nearest, scores[slot, _HITS])
+                if merit >= PROVEN and scores[slot, _HITS] + k >= hits:
+                    tallies[reference, 1] += 1
+                    flags = CONTESTED_CLASS
             if scores[slot, _MERIT]:
                 rank = 1 + (ties == 1) if scores[slot, _MERIT] == merit >= PROVEN else 0
                 _cover(fragments.reads, number * mates, k, flank, scratch, slot, marks, rank)
                 tallies[reference, 0] += 1
         flags |= UNPROVEN_CLASS * (merit < PROVEN) | FAINT_CLASS * (hits <= k)
+        lead = max(scratch.kmers[0] + scratch.kmers[1] - hits, DECISIVE_BASES * k)
+        flags |= DECISIVE_CLASS * (merit >= PROVEN and nearest + lead <= hits)
         flags |= UNIQUE_CLASS * (matches == 1)
         classes[number] = (
             key << u64(CLASS_FLAG_BITS) | u64(1) << u64(63) | u64(flags) if matches else u64(0)
