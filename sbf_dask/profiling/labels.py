@@ -5,14 +5,15 @@ import io
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sbf_dask.bloom.reports import as_text
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.reads.folders import SEQUENCE_ENDING, some_of
+from sbf_dask.reads.folders import SEQUENCE_ENDING, files_of, some_of
 from sbf_dask.reads.inputs import FastxInput, Sources, fastx_inputs
 from sbf_dask.screening.sheet import DELIMITERS, column_names, sheet_content
 from sbf_dask.storage.atomic import Target, check_path
@@ -27,9 +28,16 @@ _KEY_COLUMNS = (
     *("file", "filename", "file_name", "path", "fasta", "record", "record_id", "id"),
     *("accession", "sequence", "genome", "reference", "ref", "name"),
 )
+_LABEL = re.compile(rf"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{{1,{MAX_NAME_LETTERS}}}")
 _OTHER_ENDING = re.compile(r"(\.(mfa|frn|seq|txt))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE)
 
 logger = logging.getLogger(__name__)
+
+
+class _Rows(NamedTuple):
+    pairs: list[tuple[str, str]]  # of key and label
+    has_header: bool = True
+    are_records: bool = False  # the header says that no key is a file
 
 
 @dataclass(frozen=True)
@@ -46,18 +54,20 @@ class Naming:
     @classmethod
     def of(cls, sources: Sources | None, by_record: bool, labels: Labels | None) -> "Naming":
         """With no `sources`, the files are those that the labels name."""
-        sheet, rows, has_header = None, [], True
+        sheet, rows = None, _Rows([])
         if isinstance(labels, Mapping):
-            rows = [(_as_key(key), _checked(label, "labels")) for key, label in labels.items()]
+            rows = _Rows([(_as_key(key), _checked(each, "labels")) for key, each in labels.items()])
         elif labels is not None:
             check_path(labels)
-            sheet, (rows, has_header) = labels, _read_labels(Path(labels))
+            sheet, rows = labels, _read_labels(Path(labels))
         folder = Path(sheet or "").parent
+        if sources is None and rows.are_records:
+            raise UsageError(f"{sheet}: it labels records; name the files that hold them")
         if sources is None:
-            sources = _listed_files(rows, has_header, folder)
+            sources = _listed_files(rows, folder)
         inputs = [source.as_reference() for source in fastx_inputs(sources)]
         file_labels, record_labels = _sorted_out(rows, inputs, folder, sheet or "labels", by_record)
-        optional_key = None if has_header else rows[0][0]
+        optional_key = None if rows.has_header else rows.pairs[0][0]
         naming = cls(inputs, file_labels, record_labels, by_record, sheet, optional_key)
         naming._check_files()
         return naming
@@ -110,7 +120,12 @@ def name_of_reference(path: str) -> str:
     name = os.path.basename(path)
     ending = SEQUENCE_ENDING.search(name) or _OTHER_ENDING.search(name)
     stem = as_text(os.fsencode((ending and name[: ending.start()]) or name))
-    return re.sub(r"[\x00-\x1f]", " ", stem)
+    return re.sub(r"[\x00-\x1f]", " ", _composed(stem))
+
+
+def _composed(text: str) -> str:
+    """macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", text)
 
 
 def same_name_message(name: str, first: str, second: str) -> str:
@@ -134,42 +149,46 @@ def _as_key(key: object) -> str:
 
 
 def _checked(label: object, place: str) -> str:
-    if (
-        not isinstance(label, str)
-        or not 0 < len(label) <= MAX_NAME_LETTERS
-        or not label.isprintable()
-    ):
+    if not (isinstance(label, str) and _LABEL.fullmatch(label)):
         raise InputError(
             f"{place}: {label!r:.80} cannot be a label; use 1 to {MAX_NAME_LETTERS:,} characters, "
-            "with no tab or line break"
+            "with no tab, line break or other control character"
         )
-    return label
+    return re.sub(r"\s", " ", _composed(label))  # or labels that look alike would be two
 
 
-def _listed_files(rows: list[tuple[str, str]], has_header: bool, folder: Path) -> list[str]:
-    paths = [str(folder / key) if (folder / key).exists() else key for key, _ in rows]
-    return list(dict.fromkeys(paths[not (has_header or os.path.exists(paths[0])) :]))
+def _listed_files(rows: _Rows, folder: Path) -> list[str]:
+    keys = (os.path.expanduser(key) for key, _ in rows.pairs)
+    paths = [str(folder / key) if os.path.exists(folder / key) else key for key in keys]
+    return list(dict.fromkeys(paths[not (rows.has_header or os.path.exists(paths[0])) :]))
 
 
 def _sorted_out(
-    rows: list[tuple[str, str]],
+    rows: _Rows,
     inputs: list[FastxInput],
     folder: Path,
     place: Target,
     by_record: bool,
 ) -> tuple[list[str | None], dict[str, str]]:
-    """Each file's label, and the labels whose keys name no file."""
+    """Each file's label, and the labels whose keys name no file. `folder/` names its files."""
     paths: dict[str, list[int]] = {}
     names: dict[str, list[int]] = {}
-    for index, source in enumerate(inputs if rows else ()):
+    for index, source in enumerate(inputs if rows.pairs and not rows.are_records else ()):
         paths.setdefault(os.path.realpath(source.name), []).append(index)
         stems = [] if by_record else [name_of_reference(source.name)]  # often a record's id too
-        for name in {os.path.basename(source.name), *stems}:
+        for name in {_composed(os.path.basename(source.name)), *stems}:
             names.setdefault(name, []).append(index)
+
+    def files_called(key: str) -> list[int]:
+        ways = [os.path.realpath(start / os.path.expanduser(key)) for start in (folder, Path())]
+        if files := paths.get(ways[0]) or paths.get(ways[1]) or names.get(_composed(key)):
+            return files
+        inside = next((files_of(way) for way in ways if "/" in key and os.path.isdir(way)), [])
+        return [index for file in inside for index in paths.get(os.path.realpath(file), ())]
+
     chosen: dict[int | str, str] = {}
-    for key, label in rows:
-        here, beside = (os.path.realpath(each / key) for each in (Path(), folder))
-        files = paths.get(beside) or paths.get(here) or names.get(key)
+    for key, label in rows.pairs:
+        files = files_called(key) if paths else []
         targets: Sequence[int | str] = files if files else [key]
         for target in targets:
             if chosen.setdefault(target, label) != label:
@@ -178,8 +197,7 @@ def _sorted_out(
     return [chosen.get(index) for index in range(len(inputs))], records
 
 
-def _read_labels(sheet: Path) -> tuple[list[tuple[str, str]], bool]:
-    """Pairs of key and label, and whether a header named their columns."""
+def _read_labels(sheet: Path) -> _Rows:
     lines = list(io.StringIO(sheet_content(sheet), newline=None))
     try:
         tables = [list(_filled_rows(lines, delimiter)) for delimiter in "\t" + DELIMITERS + " "]
@@ -189,10 +207,11 @@ def _read_labels(sheet: Path) -> tuple[list[tuple[str, str]], bool]:
     rows = next(
         (t for t in tables if t and 2 * sum(len(cells) > 1 for _, cells in t) >= len(t)), []
     )
-    key_at, label_at, has_header = 0, 1, False
+    key_at, label_at, has_header, are_records = 0, 1, False, False
     for number, (_, cells) in enumerate(rows[:10]):
         if columns := _columns(cells):
             (key_at, label_at), rows, has_header = columns, rows[number + 1 :], True
+            are_records = column_names(cells)[key_at] in ("record", "record_id")
             break
     while not has_header and rows and len(rows[0][1]) == 1:  # a title
         del rows[0]
@@ -211,7 +230,7 @@ def _read_labels(sheet: Path) -> tuple[list[tuple[str, str]], bool]:
                 "columns file (or record) and label"
             )
         pairs.append((cells[key_at], _checked(cells[label_at], f"{sheet}: line {line}")))
-    return pairs, has_header
+    return _Rows(pairs, has_header, are_records)
 
 
 def _filled_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

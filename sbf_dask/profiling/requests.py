@@ -16,7 +16,7 @@ from sbf_dask.profiling.split import check_folder, check_spares, made_folder
 from sbf_dask.reads.inputs import FastxInput, read_together
 from sbf_dask.screening.names import check_name
 from sbf_dask.screening.sample_reads import SampleReads
-from sbf_dask.screening.samples import REPORTS, samples_of
+from sbf_dask.screening.samples import REPORTS, reads_by_sample, samples_of
 from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path, reserved
 from sbf_dask.storage.collection_file import CollectionFile
 
@@ -92,15 +92,7 @@ class SheetProfileRequest:
             raise UsageError(f"reports is {reports!r}; use one of {[*REPORTS]}")
         if reports and outdir is None:
             raise UsageError("the samples' reports go into the output folder; name it")
-        samples = samples_of(sheet, split or outdir)
-        if settings.interleaved and any(sample.mates for sample in samples):
-            raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
-        reads: dict[str, SampleReads | SbfError] = {}
-        for name, first, mates in ((each.name, each.reads, each.mates) for each in samples):
-            try:
-                reads[name] = SampleReads.of(first, mates or None, settings.interleaved)
-            except SbfError as error:
-                reads[name] = error
+        reads = reads_by_sample(sheet, samples_of(sheet, split or outdir), settings.interleaved)
         folder = None if outdir is None else Path(outdir)
         files = files if folder is None else files.or_in(folder)
         return cls(sheet, reads, settings, files, folder, reports, Path(split) if split else None)

@@ -173,11 +173,9 @@ class SheetRequest:
         check_path(sheet)
         check_path(outdir)
         samples, folder = samples_of(sheet, outdir), Path(outdir)
-        if options.interleaved and any(sample.mates for sample in samples):
-            raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
+        reads = reads_by_sample(sheet, samples, options.interleaved)
         names = ("summary.json", "summary.html", "summary_mqc.json")
         summary_files = SummaryFiles(*(folder / name for name in names))
-        reads = {sample.name: _reads_of(sample, options.interleaved) for sample in samples}
         return cls(sheet, samples, reads, folder, options, call, summary_files)
 
     @property
@@ -319,7 +317,7 @@ class SheetRequest:
 
 def samples_of(source: Target, outdir: Target | None) -> list[Sample]:
     """Those of a sheet; or those found in a folder, which are logged."""
-    if not os.path.isdir(source):
+    if source == "-" or not os.path.isdir(source):
         return read_sheet(source)
     skipped = [] if outdir is None else [os.path.realpath(outdir)]
     if os.path.realpath(source) in skipped:
@@ -334,11 +332,19 @@ def samples_of(source: Target, outdir: Target | None) -> list[Sample]:
     return samples
 
 
-def _reads_of(sample: Sample, interleaved: bool) -> SampleReads | SbfError:
-    try:
-        return SampleReads.of(sample.reads, sample.mates or None, interleaved)
-    except SbfError as error:
-        return error
+def reads_by_sample(
+    sheet: Target, samples: Sequence[Sample], interleaved: bool
+) -> dict[str, SampleReads | SbfError]:
+    """Each sample's reads, or why they cannot be read."""
+    if interleaved and any(sample.mates for sample in samples):
+        raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
+    reads: dict[str, SampleReads | SbfError] = {}
+    for sample in samples:
+        try:
+            reads[sample.name] = SampleReads.of(sample.reads, sample.mates or None, interleaved)
+        except SbfError as error:
+            reads[sample.name] = error
+    return reads
 
 
 def _failed(name: str, error: SbfError) -> SampleResult:

@@ -174,7 +174,8 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def sheet_content(sheet: Path) -> str:
-    with reading(sheet), sheet.open("rb") as file:
+    is_piped = str(sheet) == "-"
+    with reading(sheet), open(0 if is_piped else sheet, "rb", closefd=not is_piped) as file:
         content = file.read(MAX_SHEET_BYTES + 1)
     if len(content) > MAX_SHEET_BYTES:
         raise InputError(f"{sheet}: a sheet takes at most {size_text(MAX_SHEET_BYTES)}")
