@@ -10,8 +10,8 @@ from sbf_dask.screening.multiqc import warn_of_cleaned_names
 from sbf_dask.screening.summary import json_text
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.collection_file import CollectionFile
-from sbf_dask.storage.compression import write_text
-from sbf_dask.storage.report_file import open_report
+from sbf_dask.storage.compression import compression_of, write_text
+from sbf_dask.storage.report_file import is_parquet, open_report
 
 _MULTIQC_REFERENCES = 20
 
@@ -58,7 +58,7 @@ class SummaryFiles:
 def write_table(
     outputs: AtomicOutputs, target: Target, result: Profile | SheetProfile, *value: str
 ) -> None:
-    if ".parquet" not in [ending.lower() for ending in Path(target).suffixes[-2:]]:
+    if not is_parquet(Path(target).stem if compression_of(target) else target):
         write_text(outputs, target, result.to_tsv(*value))
         return
     table = result.table(*value)

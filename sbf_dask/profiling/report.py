@@ -1,5 +1,6 @@
 """A profile's per-read report. Mates have the references and the evidence of their pair."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +10,14 @@ import pyarrow as pa
 
 from sbf_dask.bloom.reports import as_text, binary_array, from_numpy, text_array
 from sbf_dask.profiling.job import Best, Details
+from sbf_dask.profiling.results import text_cell
 from sbf_dask.storage.atomic import AtomicOutputs, Target
-from sbf_dask.storage.report_file import ReportWriter, open_report
+from sbf_dask.storage.report_file import ReportWriter, is_parquet, open_report
 from sbf_dask.threads import map_ahead
 
 _ROWS_AT_A_TIME = 1 << 16
 _SLICES_AHEAD = 32
+_MISREAD_IN_A_LIST = re.compile(";|%(?=[0-9A-Fa-f]{2})")  # lineages often hold semicolons
 
 
 class Report:
@@ -22,6 +25,7 @@ class Report:
         self._writer = writer
         self._schema = schema
         self._names = _strings(names)
+        self._listed_names = _strings([_MISREAD_IN_A_LIST.sub(_escaped, name) for name in names])
         self._first = 0  # the next record's position in its file
 
     def add(self, details: Details) -> None:
@@ -65,13 +69,20 @@ class Report:
         is_first = np.zeros(len(best.references), np.bool_)
         is_first[best.begins[1:]] = True
 
-        def joined(chosen: np.ndarray, sizes: np.ndarray) -> pa.Array:
+        def joined(spellings: pa.Array, chosen: np.ndarray, sizes: np.ndarray) -> pa.Array:
             offsets = from_numpy(np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32))
-            names = self._names.take(from_numpy(best.references[chosen]))
+            names = spellings.take(from_numpy(best.references[chosen]))
             return pc.binary_join(pa.ListArray.from_arrays(offsets, names), _strings([";"])[0])
 
         leading = np.minimum(best.sizes, 1)
-        return joined(is_first, leading), joined(~is_first, best.sizes - leading)
+        return (
+            joined(self._names, is_first, leading),
+            joined(self._listed_names, ~is_first, best.sizes - leading),
+        )
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"%{ord(found[0]):X}"
 
 
 def _strings(texts: Sequence[str]) -> pa.Array:
@@ -92,4 +103,4 @@ def open_profile_report(
     columns += [("file", text)] * with_file
     schema = pa.schema([pa.field(name, kind, nullable=False) for name, kind in columns])
     with open_report(outputs, target, schema) as writer:
-        yield Report(writer, schema, names)
+        yield Report(writer, schema, names if is_parquet(target) else [*map(text_cell, names)])

@@ -115,7 +115,10 @@ class SheetProfile:
         for name, profile in self.profiles.items():
             cells = {row.reference: _row_dict(row)[value] for row in profile.rows if row.present}
             rows.append([name, *(cells.get(reference, 0) for reference in references)])
-        return ["sample", *references], rows
+        first = "sample"
+        while first in references:
+            first += "_"
+        return [first, *references], rows
 
 
 def check_value(value: str) -> None:
@@ -134,9 +137,14 @@ def _tsv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
+def text_cell(name: str) -> str:
+    """A spreadsheet would take some names for formulas."""
+    return "'" * name.startswith(("=", "+", "-", "@")) + name
+
+
 def _cell(value: Any) -> str:
-    if isinstance(value, str):  # a spreadsheet would take these for formulas
-        return "'" * value.startswith(("=", "+", "-", "@")) + value
+    if isinstance(value, str):
+        return text_cell(value)
     if isinstance(value, float):
         return f"{value:.6g}"
     return "NA" if value is None else str(int(value))

@@ -1,5 +1,6 @@
 """Each reference's reads in files of their own. None is held open, as there may be thousands."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -11,6 +12,7 @@ from typing import Any
 from sbf_dask.errors import UsageError, writing
 from sbf_dask.leftovers import removed_at_any_end
 from sbf_dask.reads.chunk import BamHeader
+from sbf_dask.reads.folders import some_of
 from sbf_dask.screening.outputs import ReadFile
 from sbf_dask.screening.selection import Encoded
 from sbf_dask.storage.atomic import AtomicOutputs, Target
@@ -18,6 +20,8 @@ from sbf_dask.storage.atomic import AtomicOutputs, Target
 _LOCK_NAME = "split"  # one lock serves all the files
 _MOST_STEM_LETTERS = 120
 _READS_NAME = re.compile(r"(.*?)(_[12])?\.(fastq|fasta|bam)(\.gz|\.zst)?")
+
+logger = logging.getLogger(__name__)
 
 
 def safe_stems(names: Sequence[str]) -> list[str]:
@@ -34,7 +38,15 @@ def safe_stems(names: Sequence[str]) -> list[str]:
     return stems
 
 
+def _may_hold_reads(name: str, stems: set[str]) -> bool:
+    """Whether a split could give a file this name."""
+    parts = _READS_NAME.fullmatch(name)
+    return bool(parts and stems & {parts[1], parts[1] + (parts[2] or "")})
+
+
 def check_folder(folder: Target) -> None:
+    if folder == "-":
+        raise UsageError("-: standard output cannot hold files; name a folder for the outputs")
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise UsageError(f"{folder}: this is a file; name a folder for the outputs")
 
@@ -45,10 +57,7 @@ def check_spares(folder: Target, names: Sequence[str], others: Iterable[Target])
     inside = [path for path in inside if os.path.realpath(path.parent) == os.path.realpath(folder)]
     stems = set(safe_stems(names)) if inside else set()
     for path in inside:
-        if (parts := _READS_NAME.fullmatch(path.name)) and stems & {
-            parts[1],
-            parts[1] + (parts[2] or ""),
-        }:
+        if _may_hold_reads(path.name, stems):
             raise UsageError(f"{path}: a reference's reads would replace it; name another folder")
 
 
@@ -115,3 +124,11 @@ class Split:
     def finish(self) -> None:
         for file in self._files.values():
             file.finish()
+        with writing(self._folder):
+            others, stems = set(os.listdir(self._folder)).difference(self._files), set(self._stems)
+        if older := [name for name in others if _may_hold_reads(name, stems)]:
+            logger.warning(
+                "%s: these files were there before, and hold none of this split: %s",
+                self._folder,
+                some_of(older),
+            )
