@@ -14,7 +14,7 @@ from sbf_dask.cli.results import pipe_needed
 from sbf_dask.cli.session import JobOptions, Session
 from sbf_dask.errors import InputError, UsageError
 from sbf_dask.interrupts import last_step
-from sbf_dask.profiling.collection import Collection, CollectionOperations
+from sbf_dask.profiling.collection import Collection, CollectionOperations, run_request
 from sbf_dask.profiling.outputs import SummaryFiles
 from sbf_dask.profiling.requests import ProfileRequest, SheetProfileRequest
 from sbf_dask.profiling.results import VALUES, Profile
@@ -122,7 +122,7 @@ def profile(
         last_step() if samples is None else nullcontext(),
     ):
         progress = session.bars.add("Profiling", request.sources, outputs["report"])
-        result = request.run(loaded._engine(), loaded._stored, progress)
+        result = run_request(loaded, request, progress)
     for each in [result] if isinstance(result, Profile) else result.profiles.values():
         logger.info("%s", _in_words(each))
     if not isinstance(result, Profile) and result.failed:

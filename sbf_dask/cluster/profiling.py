@@ -111,7 +111,7 @@ class DistributedCollection(CollectionOperations):
         self._workers = Workers(client, backend)
         self._placed = PlacedTable(
             *(self._workers, partial(SharedTable, self.config), self._stored.shards, placement),
-            *(Staging(chunk_size), worker_memory),
+            *(self._staging(chunk_size), worker_memory),
             noun="collection",
             shard_bytes=HELD_SHARD_BYTES,
         )

@@ -1,6 +1,7 @@
 """A chunk's reads against a collection: each one's references, and what they add to a profile."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from sbf_dask.backends.collection import EVIDENCE, MERIT, TIES, Calls, Fragments
 from sbf_dask.bloom.unjudged import length_histogram
 from sbf_dask.profiling.table import CollectionTable
 from sbf_dask.reads.chunk import Records
+from sbf_dask.staging import SLOTS, Staging
 
 FRAGMENTS, BASES, KMERS, HITS = range(4)  # the rows of `Classes.sums`
 
@@ -52,6 +54,28 @@ class Marked(NamedTuple):
     covered: tuple[np.ndarray, np.ndarray]
     touched: tuple[np.ndarray, np.ndarray]
     counters: tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class MarkingStaging(Staging):
+    """A chunk has `Marks` for all the collection's points, however small it is."""
+
+    points: int = 0
+    takes_turns: bool = False  # where memory is short, only one chunk has them at a time
+
+    def choices(self, backend: str) -> Iterator[Staging]:
+        yield from super().choices(backend)
+        if not self.takes_turns:
+            yield from replace(self, takes_turns=True).choices(backend)
+
+    def reserve_bytes(self, backend: str) -> int:
+        chunks = 1 if self.takes_turns else SLOTS
+        return super().reserve_bytes(backend) + chunks * marks_bytes(self.points)
+
+
+def marks_bytes(points: int) -> int:
+    """Three counters and two bits for each."""
+    return 12 * points + points // 4
 
 
 def new_marks(xp: Any, grid: Array, points: int) -> Marks:
@@ -114,7 +138,7 @@ def _look_up(
         firsts += sum(len(earlier.keys) for earlier in seeds)
         seeds.append(own)
         reads += [firsts[:-1], firsts[1:], starts[:-1], records.lengths[rows]]
-    keys, shapes, positions = map(xp.concatenate, zip(*seeds, strict=True))
+    keys, shapes, positions = map(xp.concatenate, zip(*seeds, strict=True)) if seeds[1:] else own
     del seeds, own
     found = table.look_up(keys, rule.most_entries if is_divisible else None)
     if found is None:

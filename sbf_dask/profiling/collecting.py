@@ -24,6 +24,7 @@ from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.ordering import results
 from sbf_dask.errors import InputError, ResourceError, UsageError, size_text, writing
 from sbf_dask.exact.tasks import Tasks
+from sbf_dask.profiling.assigning import marks_bytes
 from sbf_dask.profiling.catalogue import Catalogue
 from sbf_dask.profiling.entries import Batch, Drafted, ListSeeds, Settle
 from sbf_dask.profiling.labels import Labels, Naming
@@ -84,8 +85,8 @@ class CollectRequest:
     def run(self, engine: Engine, worker_memory: int | None, stages: Stages) -> CollectionFile:
         folder = os.path.dirname(os.path.realpath(self.path))
         checksums = SourceChecksums(self.naming.inputs, (), is_masked=False)
-        engine.staging, room = _room(engine, worker_memory)
-        limits = _Limits(self.path, room, engine.devices, shutil.disk_usage(folder).free)
+        engine.staging, free, reserve = _room(engine, worker_memory)
+        limits = _Limits(self.path, free, reserve, engine.devices, shutil.disk_usage(folder).free)
         try:
             with AtomicOutputs() as outputs:
                 aside = outputs.path(self.path)
@@ -94,7 +95,9 @@ class CollectRequest:
                 with writing(self.path), tempfile.TemporaryFile(dir=folder, buffering=0) as file:
                     scratch = _Scratch(file)
                     catalogue = self._read(engine, limits, stages, scratch)
-                    draft, references = self._write(engine, stages, scratch, catalogue, aside)
+                    draft, references = self._write(
+                        engine, limits, stages, scratch, catalogue, aside
+                    )
                 provenance = replace(checksums.provenance(), note=self.note).to_dict()
                 draft.finish({"references": references.to_dict(), "provenance": provenance})
         finally:
@@ -144,15 +147,21 @@ class CollectRequest:
         limits.check(sum(int(chunk.bounds[-1]) for _, chunk in chunks))
 
     def _write(
-        self, engine: Engine, stages: Stages, scratch: "_Scratch", catalogue: Catalogue, aside: str
+        self,
+        engine: Engine,
+        limits: "_Limits",
+        stages: Stages,
+        scratch: "_Scratch",
+        catalogue: Catalogue,
+        aside: str,
     ) -> tuple[Draft, References]:
         config, size = self.config, scratch.entries * ENTRY_BYTES
         names, lengths, spans, segments = catalogue.finish(centre=config.m // 2)
         if not size:
             raise no_kmers_error(self.naming.inputs, config, "collect")
-        header = {"k": config.k, "m": config.m}
+        grid, header = grid_of(spans), {"k": config.k, "m": config.m}
+        limits.beside(marks_bytes(int(grid[-1, 0]))).check(scratch.entries + 1)
         draft = Draft.begin(self.path, aside, COLLECTION, header, size + ENTRY_BYTES)
-        grid = grid_of(spans)
         usable, entries = np.zeros(grid[-1, 0], np.bool_), np.zeros(len(names), np.int64)
         cutting = engine.cutting()
         batches = scratch.batches(
@@ -179,14 +188,14 @@ class CollectRequest:
         return draft, References(names, lengths, spans, entries, usable)
 
 
-def _room(engine: Engine, worker_memory: int | None) -> tuple[Staging, int]:
-    """Chunks that the workers have room for, and the bytes that they could give a collection."""
+def _room(engine: Engine, worker_memory: int | None) -> tuple[Staging, int, int]:
+    """Chunks that the workers have room for, each one's free bytes, and the least for chunks."""
     free, backend = engine.room()
     if worker_memory is not None:
         free = min(free, whole_number("worker_memory", worker_memory, 1, why=" bytes"))
     choices = list(engine.staging.choices(backend))
     fitting = next((each for each in choices if each.reserve_bytes(backend) <= free), choices[-1])
-    return fitting, engine.devices * max(free - choices[-1].reserve_bytes(backend), 0)
+    return fitting, free, choices[-1].reserve_bytes(backend)
 
 
 def _held(size_bytes: int) -> int:
@@ -198,9 +207,17 @@ class _Limits:
     """Seeds that a reference has twice are stored once, which these checks cannot know yet."""
 
     path: Target
-    memory_bytes: int
+    free_bytes: int  # on each worker
+    reserve_bytes: int  # of those, for a profile's chunks
     workers: int
     disk_bytes: int
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.workers * (self.free_bytes - self.reserve_bytes)
+
+    def beside(self, more_bytes: int) -> "_Limits":
+        return replace(self, reserve_bytes=self.reserve_bytes + more_bytes)
 
     def allow(self, entries: int) -> bool:
         size = entries * ENTRY_BYTES
@@ -213,9 +230,10 @@ class _Limits:
         if _held(size) > self.memory_bytes:
             raise ResourceError(
                 f"{self.path}: the collection needs {qualifier}{size_text(_held(size))} of "
-                f"memory, and {self.workers} worker{'s' * (self.workers > 1)} can give it "
-                f"{size_text(self.memory_bytes)} beside the chunks; add workers or memory, or "
-                "collect fewer references"
+                f"memory in all, and each worker {size_text(self.reserve_bytes)} more for staging; "
+                f"{size_text(self.free_bytes)} is free on "
+                f"{f'each of {self.workers} workers' if self.workers > 1 else 'the one worker'}. "
+                "Add workers or memory, or collect fewer references"
             )
         raise ResourceError(
             f"{self.path}: building the collection needs {qualifier}{size_text(2 * size)} of disk, "

@@ -9,6 +9,7 @@ from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.local import LocalEngine, staging_beside
 from sbf_dask.errors import UsageError
+from sbf_dask.profiling.assigning import MarkingStaging
 from sbf_dask.profiling.collecting import CollectRequest
 from sbf_dask.profiling.labels import Labels
 from sbf_dask.profiling.outputs import SummaryFiles
@@ -105,11 +106,23 @@ class CollectionOperations(ABC):
     @abstractmethod
     def _engine(self) -> Engine: ...
 
+    def _staging(self, chunk_size: int | None) -> Staging:
+        return MarkingStaging(chunk_size, points=len(self._stored.references.usable))
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def run_request(
+    collection: CollectionOperations,
+    request: ProfileRequest | SheetProfileRequest,
+    progress: Progress | None,
+) -> Profile | SheetProfile:
+    """For a command, which checks its request before it loads the collection."""
+    return request.run(collection._engine(), collection._stored, progress)
 
 
 class Collection(CollectionOperations):
@@ -125,9 +138,8 @@ class Collection(CollectionOperations):
     ) -> None:
         super().__init__(path)
         chosen, shards = select_backend(backend), self._stored.shards
-        staging = staging_beside(
-            chosen, Staging(chunk_size), shards * HELD_SHARD_BYTES, worker_memory, "collection"
-        )
+        wanted, needed = self._staging(chunk_size), shards * HELD_SHARD_BYTES
+        staging = staging_beside(chosen, wanted, needed, worker_memory, "collection")
         table = CollectionTable(chosen, self.config, shards, range(shards))
         table.load(self._stored.container)
         self._local: LocalEngine | None = LocalEngine(chosen, staging, [cast(Any, table)])

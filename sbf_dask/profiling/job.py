@@ -1,6 +1,8 @@
 """What a profile does to each chunk, on one device: compressed bytes in, sums out."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -65,6 +67,7 @@ class ProfileJob:
     with_details: bool
     with_split: bool
     compression: str | None
+    takes_turns: bool  # see `MarkingStaging`
 
     def __call__(self, context: Context, given: Chunk | tuple[Chunk, ...]) -> Profiled:
         backend, table = context.backend, cast(CollectionTable, context.tables[0])
@@ -74,8 +77,11 @@ class ProfileJob:
         chunks, sides = selection.chunks, selection.sides
 
         grid = context.once("grid", lambda: backend.keep(self.grid))
-        marks = new_marks(backend.xp, grid, int(self.grid[-1, 0]))
-        parts = list(assign_reads(table, sides, 1 + paired, self.rule, marks))
+        with context.once("turn", threading.Lock) if self.takes_turns else nullcontext():
+            marks = new_marks(backend.xp, grid, int(self.grid[-1, 0]))
+            parts = list(assign_reads(table, sides, 1 + paired, self.rule, marks))
+            marked = fetch_marks(table, marks)
+            del marks
 
         split, details = [], None
         if parts and (self.with_split or self.with_details):
@@ -89,7 +95,7 @@ class ProfileJob:
             "bam" if chunks[0].bam else chunks[0].format,
             paired,
             [(part.totals, part.classes) for part in parts],
-            fetch_marks(table, marks),
+            marked,
             split,
             details,
             chunks[0].file if wrong_alphabet(table.config, chunks[0]) else None,

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sbf_dask.backends.evidence import DEFAULT_MIN_EVIDENCE
 from sbf_dask.bloom.calling import Call
 from sbf_dask.engine.base import Engine, Progress
 from sbf_dask.engine.spreading import spread
 from sbf_dask.errors import InputError, UsageError
-from sbf_dask.profiling.assigning import Rule
+from sbf_dask.profiling.assigning import MarkingStaging, Rule
 from sbf_dask.profiling.job import Profiled, ProfileJob
 from sbf_dask.profiling.report import open_profile_report
 from sbf_dask.profiling.results import Profile
@@ -127,6 +127,7 @@ def run_tasks(
         any(task.report is not None for task in tasks),
         any(task.split is not None for task in tasks),
         ending,
+        cast(MarkingStaging, engine.staging).takes_turns,
     )
     under_way: dict[int, _Sample] = {}
     with ExitStack() as stack:

@@ -22,7 +22,7 @@ def client():
 
 
 def test_a_collection_too_large_for_one_worker_gives_the_same_profile(world, client, tmp_path):
-    cap = Staging(CHUNK_BYTES).reserve_bytes("cpu") + world.path.stat().st_size // 3
+    cap = Staging(CHUNK_BYTES).reserve_bytes("cpu") + world.path.stat().st_size * 2 // 5
     options = {"chunk_size": CHUNK_BYTES, "worker_memory": cap}
     path = tmp_path / "refs.sbc"
     with DistributedCollection.build(world.references, path, client, "cpu", **options) as built:

@@ -2,12 +2,16 @@
 
 import gzip
 import io
+import os
 from pathlib import Path
 
 import pytest
+from xxhash import xxh3_64_hexdigest
 
-from sbf_dask import Collection, Filter, InputError, ResourceError, UsageError
+from sbf_dask import Collection, Config, Filter, InputError, ResourceError, UsageError
 from sbf_dask.profiling import catalogue, labels
+from sbf_dask.staging import Staging
+from sbf_dask.storage import collection_file
 from sbf_dask.storage.collection_file import CollectionFile
 from tests.oracle import fasta, fastq, random_text, stored_payload
 from tests.profiling import plain
@@ -72,6 +76,28 @@ def test_labels_are_read_as_spreadsheets_save_them(folder, sheet):
     )
 
 
+def test_labels_that_look_alike_are_one(folder):
+    os.rename("one.fasta", "Mu\u0308ller.fa")  # as macOS spells it
+    files = ["Mu\u0308ller.fa", "two.v1.fna.gz", "three.fq"]
+    alike = {"M\xfcller": "\xe9 x", "two.v1": "e\u0301 x", "three": "\xe9\xa0x"}
+    assert lengths(files, labels=alike) == [("\xe9 x", 1800)]
+    assert lengths(files[:1]) == [("M\xfcller", 700)]
+
+
+def test_a_label_may_name_a_folder_and_a_record_is_no_file(folder, monkeypatch):
+    os.mkdir("coli")
+    for name in "one.fasta", "three.fq":
+        os.rename(name, f"coli/{name}")
+    monkeypatch.setenv("HOME", str(folder))
+    Path("labels.csv").write_text("file,label\ncoli/,x\n~/two.v1.fna.gz,y\n")
+    assert lengths(None, labels="labels.csv") == [("x", 1300), ("y", 500)]
+    os.rename("coli/one.fasta", "r2.fa")
+    Path("labels.csv").write_text("record,label\nr2,x\n")
+    assert lengths("r2.fa", labels="labels.csv") == [("r2", 300), ("x", 400)]
+    with pytest.raises(UsageError, match="it labels records"):
+        lengths(None, labels="labels.csv")
+
+
 @pytest.mark.parametrize(
     ("sheet", "words"),
     [
@@ -124,6 +150,20 @@ def test_what_cannot_fit_is_refused_and_an_old_file_stays(folder):
     assert Path("out.sbc").read_bytes() == before
 
 
+def test_room_is_kept_for_the_points_of_many_short_references(folder):
+    """Here they take 12 bytes each for 11 bases, and the entries under 3 bytes a base."""
+    Path("many.fa").write_bytes(fasta((f"r{n}", random_text(n, 500)) for n in range(20)))
+    expected = Collection.build("many.fa", "c.sbc", "cpu", by_record=True).profile("many.fa")
+    entries = CollectionFile.open("c.sbc").container.payload_size * 17 // 16
+    room = Staging(4096).reserve_bytes("cpu") + entries
+    with pytest.raises(ResourceError, match="the collection needs"):
+        Collection.load("c.sbc", "cpu", chunk_size=4096, worker_memory=room + 10_000)
+    with pytest.raises(ResourceError, match="the collection needs"):
+        lengths("many.fa", by_record=True, chunk_size=4096, worker_memory=room + 10_000)
+    tight = Collection.load("c.sbc", "cpu", chunk_size=4096, worker_memory=room + 12_000)
+    assert tight.profile("many.fa") == expected
+
+
 def test_references_that_give_nothing_are_named(folder, caplog):
     Path("tiny.fa").write_bytes(fasta([("t", "ACGTACGTACGTACGTACGT")]))
     Path("empty.fa").touch()
@@ -171,6 +211,35 @@ def test_the_stored_format_is_pinned(folder, backend):
     )
 
 
+@pytest.mark.parametrize(
+    ("k", "m", "digest"),
+    [(15, 11, "1832f4c077103765"), (22, 15, "1203bf312284552e"), (24, 17, "cab5c5dcd168ff10")],
+)
+def test_shorter_kmers_are_pinned_too(folder, k, m, digest):
+    """Minimizers of up to 16 bases have an order of their own. The digests are from 1.1.0."""
+    lengths(k=k)
+    assert CollectionFile.open("out.sbc").container.header == {"k": k, "m": m}
+    assert xxh3_64_hexdigest(stored_payload(Path("out.sbc"))) == digest
+
+
+def test_a_file_is_read_with_its_own_minimizer_length(folder, monkeypatch):
+    """A later release may choose another."""
+    with monkeypatch.context() as patch:
+        patch.setattr(collection_file, "Config", lambda k, m=19: Config(k, m=m))
+        lengths(k=24)
+    collection = Collection.load("out.sbc", "cpu")
+    profile = collection.profile("one.fasta")
+    assert (collection.config.m, profile.hits) == (19, profile.kmers)
+
+
+def test_the_whole_file_depends_on_neither_the_back_end_nor_the_chunks(folder, backend):
+    options = {"labels": {"r2": "x", "r4": "x"}, "note": "a note"}
+    lengths(**options)
+    sources = "one.fasta", "two.v1.fna.gz", "three.fq"
+    Collection.build(sources, "other.sbc", backend, chunk_size=1024, **options)
+    assert Path("other.sbc").read_bytes() == Path("out.sbc").read_bytes()
+
+
 def test_points_of_a_long_reference_lie_where_the_format_says(folder):
     """Past 4 Mbp, places far from a point are clamped. N stands in for most of the length."""
     text = "".join(each + "N" * 1_500_000 for each in TEXTS)
@@ -183,9 +252,15 @@ def test_damaged_and_other_files_are_refused(folder):
     data = bytearray(GOLDEN.read_bytes())
     data[4200] ^= 1
     Path("damaged.sbc").write_bytes(data)
+    for at, name in (30, "header.sbc"), (-40, "footer.sbc"):
+        Path(name).write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+    Path("newer.sbc").write_bytes(data[:8] + b"\2" + data[9:])
     Path("short.sbc").write_bytes(data[:-5])
     for name, words in (
         ("damaged.sbc", "damaged"),
+        ("header.sbc", "header is damaged"),
+        ("footer.sbc", "table is damaged"),
+        ("newer.sbc", "format version 2"),
         ("short.sbc", "truncated"),
         ("one.fasta", "not an"),
     ):

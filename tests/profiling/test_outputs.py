@@ -5,6 +5,7 @@ import json
 import os
 import resource
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow.parquet as pq
 import pytest
@@ -153,6 +154,30 @@ def test_any_name_gives_a_safe_file_and_stays_text(folder):
     assert "<i>x" not in Path("p.html").read_text() + Path("p_mqc.json").read_text()
 
 
+def test_names_survive_in_ties_and_in_a_sheets_table(folder):
+    names = ["=1", "Bacteria;Bacillota", "@50%3B", "5% GC", "sample"]
+    Path("all.fa").write_bytes(fasta((f"r{n}", random_text(1, 400)) for n in range(5)))
+    labels = {f"r{number}": name for number, name in enumerate(names)}
+    collection = Collection.build("all.fa", "c.sbc", "cpu", labels=labels)
+    collection.profile("all.fa", report="r.parquet")
+    row = pq.read_table("r.parquet").to_pylist()[0]
+    assert [row["reference"], *map(unquote, row["ties"].split(";"))] == names
+    profile = collection.profile("all.fa", report="r.tsv", output="not.parquet.tsv")
+    row = plain.read_tsv(folder / "r.tsv")[0]
+    assert (row["reference"], row["ties"]) == ("'=1", "Bacteria%3BBacillota;'@50%253B;5% GC;sample")
+    assert Path("not.parquet.tsv").read_text() == profile.to_tsv()
+    Path("sheet.csv").write_text("sample,fastq_1\nx,all.fa\n")
+    columns = collection.profile_samples("sheet.csv").table("present").to_pydict()
+    assert columns == {"sample_": ["x"], **{name: [1] for name in names}}
+
+
+def test_an_earlier_samples_reads_in_a_split_are_pointed_out(world, caplog):
+    for name in "c", "c", "b0":
+        assert "there before" not in caplog.text
+        world.collection.profile(world.folder / "references" / f"{name}.fa", split="split")
+    assert "none of this split: c.fasta.gz" in caplog.text
+
+
 def test_a_split_needs_few_open_files(folder):
     Path("all.fa").write_bytes(fasta((f"r{n}", random_text(n, 100)) for n in range(150)))
     collection = Collection.build("all.fa", "c.sbc", "cpu", by_record=True)
@@ -189,6 +214,7 @@ def test_bad_reads_leave_no_output(world, folder):
         ("", "give either"),
         ("a1.fastq.gz --split .", "would replace it"),
         ("a1.fastq.gz --split a1.fastq.gz", "this is a file"),
+        ("a1.fastq.gz --split -", "cannot hold files"),
         ("a1.fastq.gz -o a1.fastq.gz", "also an input"),
         ("a1.fastq.gz --report -", "also another output"),
         ("a1.fastq.gz --outdir out", "needs --samples"),
