@@ -9,7 +9,16 @@ from dataclasses import replace
 
 import pytest
 
-from sbf_dask import Config, ExactIndex, Filter, InputError, ResourceError, UsageError, host
+from sbf_dask import (
+    Config,
+    ExactIndex,
+    Filter,
+    InputError,
+    ResourceError,
+    UsageError,
+    backends,
+    host,
+)
 from sbf_dask.backends import gpu_count, resolve_backend, select_backend
 from sbf_dask.reads.text import StoredFile
 from sbf_dask.threads import core_count, cores_limited
@@ -221,3 +230,17 @@ def test_the_cache_of_kernels_survives_races_damage_and_a_full_or_absent_folder(
         [sys.executable, "-c", RACE], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert (done.stdout.splitlines(), done.stderr) == (["0", "2 0", "1 1 2", "1"], "")
+
+
+@pytest.mark.parametrize(
+    ("folder", "in_memory"), [("new/cache", None), ("/proc/self", "1"), ("/proc/self/new", "1")]
+)
+def test_cupy_keeps_kernels_in_memory_if_its_cache_cannot_be_written(
+    monkeypatch, tmp_path, folder, in_memory
+):
+    monkeypatch.setattr(os, "environ", {"CUPY_CACHE_DIR": str(tmp_path / folder)})
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.setattr(backends, "find_spec", lambda name: True)
+    backends._allow_for_a_read_only_home()
+    assert os.environ.get("CUPY_CACHE_IN_MEMORY") == in_memory
+    assert os.path.isdir(os.environ["CUPY_CACHE_DIR"])

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,12 +19,14 @@ logger = logging.getLogger(__name__)
 
 
 def _allow_for_a_read_only_home() -> None:
-    """CuPy makes its cache folder as it is imported, and fails if it cannot."""
+    """CuPy makes its cache folder as it is imported, and fails whenever it cannot write there."""
     if "cupy" in sys.modules or not find_spec("cupy"):
         return
     folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
     try:
         os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(b"\0")
     except OSError:
         os.environ.update(CUPY_CACHE_DIR=os.sep, CUPY_CACHE_IN_MEMORY="1")
 
