@@ -32,7 +32,6 @@ def killed_and_run_again(trial):
         run.process.kill()
     run.status(SIGNAL_SECONDS)
     trial.job.close()
-    trial.may_leave_temporary_files = True  # nothing runs after SIGKILL
     trial.ends(trial.job.start(), 0)
 
 

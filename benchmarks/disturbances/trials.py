@@ -48,7 +48,7 @@ class Trial:
         self.job, self.workers = job, plan.workers
         self.chance = random.Random(f"details {seed}")
         self.status = self.signal_seconds = None
-        self.was_in_time, self.may_leave_temporary_files = True, False
+        self.was_in_time = True
         self.piped, self.unchecked = {}, set()
         self._moment = plan.moment * calm_seconds
 
@@ -82,7 +82,7 @@ class Trial:
         if found != allowed:
             names = sorted({name for name, _ in found.items() ^ allowed.items()})
             raise Wrong(f"status {self.status}, and these files are wrong: {names}")
-        if (left := [*self.job.temporary.iterdir()]) and not self.may_leave_temporary_files:
+        if left := [*self.job.temporary.iterdir()]:
             raise Wrong(f"temporary files are left: {[path.name for path in left]}")
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -22,9 +21,9 @@ from sbf_dask.engine.dask.internals import PrivateScheduler, PrivateWorker, set_
 from sbf_dask.engine.dask.settings import configured_seconds
 from sbf_dask.errors import ResourceError, UsageError
 from sbf_dask.interrupts import signals_held
-from sbf_dask.leftovers import removed_at_any_end
 from sbf_dask.limits import require_files, require_threads
 from sbf_dask.staging import SLOTS
+from sbf_dask.storage.scratch import scratch_folder
 from sbf_dask.threads import core_count, core_limit
 
 PROTOCOLS = ("tls", "tcp", "ucx")
@@ -86,11 +85,8 @@ def owned_cluster(scheduler: dict[str, Any], **workers: Any) -> Iterator[Client]
     stack = ExitStack()
     try:
         with signals_held():
-            scratch = tempfile.TemporaryDirectory(
-                prefix="sbf-dask-", dir=parent, ignore_cleanup_errors=True
-            )
-            stack.enter_context(removed_at_any_end(scratch.cleanup))
-            stack.enter_context(dask.config.set(DASK_SETTINGS, temporary_directory=scratch.name))
+            scratch = stack.enter_context(scratch_folder("sbf-dask-", parent))
+            stack.enter_context(dask.config.set(DASK_SETTINGS, temporary_directory=scratch))
             try:
                 spec = {"cls": PrivateScheduler, "options": {"port": 0, **scheduler}}
                 cluster = SpecCluster(scheduler=spec, security=scheduler["security"], **workers)
