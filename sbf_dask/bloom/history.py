@@ -1,6 +1,7 @@
 """What has gone into a filter so far."""
 
 import hashlib
+import io
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,15 @@ def _summable(source: FastxInput) -> StoredFile | _PipeSum:
     return source.files[0]
 
 
+_Version = tuple[StoredFile, int, int]  # with its inode, and its ctime, which cannot be put back
+
+
+@dataclass
+class _Sum:
+    text: str = ""
+    lock: threading.Lock = field(default_factory=threading.Lock)  # held while it is taken
+
+
 class SourceChecksums:
     """Of one insert's files, none of them read yet. A thread takes them while the insert runs.
 
@@ -52,13 +62,16 @@ class SourceChecksums:
         self._inputs, self._excluded = ([*map(_summable, inputs)], [*map(_summable, excluded)])
         self._is_masked = is_masked
         self._sums: dict[StoredFile, str] = {}
+        self._known: dict[_Version, _Sum] = {}
         self._is_unwanted = False
         self._all_opened = threading.Event()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._read_all, name="sbf-dask-sums", daemon=True)
 
-    def start(self) -> None:
+    def start(self, known: dict[_Version, _Sum] | None = None) -> None:
+        """`known` is shared with the filter's other inserts, so that no file is summed twice."""
         if self._thread.ident is None:
+            self._known = {} if known is None else known
             self._thread.start()
 
     def cancel(self) -> None:
@@ -93,15 +106,21 @@ class SourceChecksums:
             self._done.set()
 
     def _read(self, file: StoredFile, is_last: bool) -> None:
-        digest, piece = hashlib.sha256(), np.empty(min(file.size, PIECE_BYTES), np.uint8).data
         with file.open() as raw:
-            before = os.fstat(raw.fileno()).st_mtime_ns
+            before = os.fstat(raw.fileno())
             if is_last:
                 self._all_opened.set()
-            while not self._is_unwanted and (size := raw.readinto(piece)):
-                digest.update(piece[:size])
-            if raw.tell() == file.size and os.fstat(raw.fileno()).st_mtime_ns == before:
-                self._sums[file] = digest.hexdigest()
+            shared = self._known.setdefault((file, before.st_ino, before.st_ctime_ns), _Sum())
+            with shared.lock:
+                shared.text = self._sums[file] = shared.text or self._sum(raw, before)
+
+    def _sum(self, raw: io.FileIO, before: os.stat_result) -> str:
+        """Empty if it was cancelled, or the file changed."""
+        digest, piece = hashlib.sha256(), np.empty(min(before.st_size, PIECE_BYTES), np.uint8).data
+        while not self._is_unwanted and (size := raw.readinto(piece)):
+            digest.update(piece[:size])
+        after = raw.tell(), os.fstat(raw.fileno()).st_mtime_ns
+        return digest.hexdigest() if after == (before.st_size, before.st_mtime_ns) else ""
 
 
 def _wait(event: threading.Event) -> None:
@@ -114,10 +133,11 @@ class History:
     settled: Provenance = field(default_factory=Provenance)
     inserts: list[SourceChecksums] = field(default_factory=list)
     has_unlisted: bool = False  # k-mers from memory, or from a step that failed midway
+    _sums: dict[_Version, _Sum] = field(default_factory=dict)
 
     @contextmanager
     def inserting(self, checksums: SourceChecksums) -> Iterator[None]:
-        checksums.start()
+        checksums.start(self._sums)
         try:
             yield
             checksums.wait_until_opened()

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import re
 import shlex
 from html import escape
@@ -126,6 +127,23 @@ def test_a_pipe_is_listed_with_the_checksum_of_what_came_through_it():
         made.insert_fastx(reference, exclude=excluded)
     assert made.provenance["sources"] == [{**listed("b.fa.gz"), "name": "-", "build": 0}]
     assert made.provenance["builds"][0]["excluded"] == [{**listed("c.fa"), "name": "-"}]
+
+
+def test_a_file_is_summed_again_only_if_it_has_changed(monkeypatch):
+    def sums():
+        built.insert_fastx("c.fa")
+        return {source.sha256 for source, _ in built._history.provenance().sources}
+
+    first, status, made = Path("c.fa").read_bytes(), os.stat("c.fa"), []
+    second = fasta([("c", GENOMES["a"])])
+    expected = [hashlib.sha256(content).hexdigest() for content in (first, second)]
+    monkeypatch.setattr(hashlib, "sha256", lambda real=hashlib.sha256: made.append(1) or real())
+    built = Filter(Config(), 1 << 16, "cpu")
+    assert sums() == sums() == {expected[0]} and len(made) == 1
+    while os.stat("c.fa").st_ctime_ns == status.st_ctime_ns:
+        Path("c.fa").write_bytes(second)
+    os.utime("c.fa", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert sums() == set(expected)
 
 
 def test_kmers_from_no_file_are_owned_up_to():
