@@ -39,7 +39,7 @@ class NarrowTally(NamedTuple):
 
     def widened(self) -> np.ndarray:
         dtypes, sizes = zip(*self.parts, strict=True)
-        marks, *rows = map(np.frombuffer, np.split(self.data, np.cumsum(sizes[:-1])), dtypes)
+        marks, *rows = map(np.ndarray.view, np.split(self.data, np.cumsum(sizes[:-1])), dtypes)
         kept = np.flatnonzero(np.unpackbits(marks).view(np.bool_))
         # Arrow's allocator reuses its memory, where NumPy's would fault in fresh pages.
         memory = pa.allocate_buffer(len(rows) * self.records * self.dtype.itemsize)

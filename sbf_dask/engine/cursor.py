@@ -32,6 +32,7 @@ class Position(NamedTuple):
 class Executor(Protocol):
     def start(self) -> None:
         """Get ready for tickets, unless that is done."""
+        return
 
     def submit(self, index: int, ticket: object) -> Future[Any]:
         """Call `Run.execute` somewhere. A lost worker shows in the future, or in `wait`."""
@@ -41,6 +42,7 @@ class Executor(Protocol):
 
     def restore(self, lost: WorkerLostError) -> None:
         """Get ready for the unfinished tickets to come again, or raise."""
+        raise lost
 
 
 class Cursor(Generic[R]):

@@ -12,7 +12,7 @@ from sbf_dask.config import whole_number
 from sbf_dask.engine.base import Engine
 from sbf_dask.engine.cursor import Executor
 from sbf_dask.engine.run import Context, Job, Run, streams_among
-from sbf_dask.errors import ResourceError, WorkerLostError, size_text
+from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Input
 from sbf_dask.staging import SLOTS, Staging
@@ -41,22 +41,16 @@ def staging_beside(
     )
 
 
-class _Threads:
+class _Threads(Executor):
     def __init__(self, run: Run, slots: int) -> None:
         self._run = run
         self._pool = ThreadPoolExecutor(min(slots, core_limit()), "sbf-dask-chunk")
-
-    def start(self) -> None:
-        """Threads start as tickets come."""
 
     def submit(self, index: int, ticket: object) -> Future[Any]:
         return self._pool.submit(self._run.execute, index, ticket)
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:
         wait(futures, _INTERRUPT_SECONDS, FIRST_COMPLETED)
-
-    def restore(self, lost: WorkerLostError) -> None:
-        raise lost
 
     def close(self) -> None:
         self._run.close()

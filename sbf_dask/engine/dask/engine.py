@@ -1,11 +1,13 @@
 """Running jobs as Dask tasks, one for each chunk."""
 
 import math
+import os
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,14 +17,15 @@ from sbf_dask.engine.dask.layout import available_bytes, common_backend, staging
 from sbf_dask.engine.dask.owner import ShardOwner, Work
 from sbf_dask.engine.dask.placement import PlacedTable
 from sbf_dask.engine.dask.settings import deadline_seconds, stall_seconds
-from sbf_dask.engine.dask.workers import Workers, cancel
+from sbf_dask.engine.dask.workers import Workers
 from sbf_dask.engine.recovery import recovering
 from sbf_dask.engine.run import FeedTicket, Job, streams_among
 from sbf_dask.errors import SbfError, UsageError, WorkerLostError
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import Access, Input
+from sbf_dask.reads.text import StoredFile
 from sbf_dask.staging import Staging
-from sbf_dask.storage.atomic import Target
+from sbf_dask.storage.atomic import AtomicOutputs, Target
 
 _APART = "the filters are not on the same workers"
 
@@ -76,7 +79,11 @@ class DaskEngine(Engine):
         return min(free[address] for address in readers), "gpu" if has_gpu else "cpu"
 
     def check_folder(self, output: Target) -> None:
-        self.workers.check_folder(output)
+        with AtomicOutputs() as trial:
+            file = replace(StoredFile.at(trial.path(output)), name=os.fspath(output))
+            check = partial(self.workers.each, ShardOwner.check_files, [file])
+            recovering(check, lambda lost: self.workers.refresh())
+            trial.discard()
 
     def runs_with(self, other: Engine) -> bool:
         return isinstance(other, DaskEngine)
@@ -140,7 +147,8 @@ class _Tasks:
 
     def stop(self, waits: bool = False) -> None:
         """Unless it `waits`, it may run on any thread, as a collected generator's clean-up does."""
-        cancel(self._pending)
+        for task in self._pending:
+            task.cancel()
         if self._key:
             with suppress(WorkerLostError):
                 (self._workers.each if waits else self._workers.tell)(ShardOwner.stop, self._key)
@@ -165,8 +173,8 @@ class _Tasks:
                 self._streams[index] = chosen
                 if ticket.floor:  # it must first read up to there, however long that takes
                     self._progress[chosen] = 0, math.inf
-        submit = partial(self._workers.submit, [chosen] if chosen else self._readers, is_sent)
-        task = submit(ShardOwner.execute, self._key, index, ticket)
+        to = [chosen] if chosen else self._readers
+        task = self._workers.submit(to, is_sent, ShardOwner.execute, self._key, index, ticket)
         self._pending[task] = chosen
         return task
 

@@ -6,15 +6,14 @@ blocking calls run on threads of their own, and every wait also watches the work
 
 import itertools
 import math
-import os
 import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -27,11 +26,8 @@ from sbf_dask.engine.dask.layout import WorkerInfo
 from sbf_dask.engine.dask.owner import OwnerActor, ShardOwner, actor_key, control, on_owner
 from sbf_dask.engine.dask.peers import unwrapped
 from sbf_dask.engine.dask.settings import deadline_seconds, stall_seconds
-from sbf_dask.engine.recovery import recovering
 from sbf_dask.errors import ResourceError, UsageError, WorkerLostError
 from sbf_dask.interrupts import check_interrupt
-from sbf_dask.reads.text import StoredFile
-from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.threads import core_limit, in_thread
 
 Value = TypeVar("Value")
@@ -103,7 +99,7 @@ class Workers:
                 actor=True,
                 priority=1,
             )
-        made = list(map(_settled, self._actors.values()))
+        made = [in_thread(actor.exception) for actor in self._actors.values()]
         while waiting := [each for each in made if not each.done()]:
             self.wait(waiting)
         cores, on_host = core_limit(), Counter(each["host"] for each in present.values())
@@ -153,11 +149,10 @@ class Workers:
         """
         call, task = _Call(method, more), partial(_task, self.epoch)
         key, priority = f"sbf-dask-chunk-{uuid.uuid4().hex}", next(self._priorities)
-        options = {"key": key, "priority": priority, "workers": list(addresses)}
 
         def submit() -> distributed.Future:
             sent = self.client.scatter([call], addresses, hash=False)[0] if is_large else call
-            return self.client.submit(task, sent, **options)
+            return self.client.submit(task, sent, key=key, priority=priority, workers=addresses)
 
         self._require_client()
         return _fetched(submit, is_slow=is_large)
@@ -165,13 +160,6 @@ class Workers:
     def compute(self, collection: Any) -> Any:
         self._require_client()
         return self._results({"": _fetched(lambda: self.client.compute(collection), False)})[0]
-
-    def check_folder(self, output: Target) -> None:
-        """Refuse an output whose folder the workers do not share with us."""
-        with AtomicOutputs() as trial:
-            file = replace(StoredFile.at(trial.path(output)), name=os.fspath(output))
-            recovering(lambda: self.each(ShardOwner.check_files, [file]), lambda _: self.refresh())
-            trial.discard()
 
     def wait(self, futures: Collection[Future[Any]]) -> None:
         """Return once any is done, or after a short while. Raise if a worker is lost."""
@@ -261,7 +249,8 @@ class Workers:
                 self.wait(pending.values())
             return [call.result() for call in calls.values()]
         finally:
-            cancel(calls.values())
+            for call in calls.values():
+                call.cancel()
 
     def _control(self, address: str, method: Callable[..., Value], *more: object) -> Future[Value]:
         return self._run(address, control, self.epoch, _Call(method, more))
@@ -278,22 +267,11 @@ class Workers:
             raise ResourceError("the Dask client is closed, or has lost its scheduler")
 
 
-def cancel(futures: Iterable[Future[Any]]) -> None:
-    for future in futures:
-        future.cancel()
-
-
 def _outcome(fetch: Callable[[], Any], who: str = "a worker") -> Any:
     try:
         return unwrapped(fetch())
     except (OSError, KilledWorker, CancelledError):
         raise WorkerLostError(f"{who} was lost") from None
-
-
-def _settled(task: distributed.Future) -> Future[None]:
-    settled: Future[None] = Future()
-    task.add_done_callback(lambda _: settled.set_result(None))
-    return settled
 
 
 def _fetched(submit: Callable[[], distributed.Future], is_slow: bool) -> Future[Any]:
