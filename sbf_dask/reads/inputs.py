@@ -109,12 +109,18 @@ class FastxInput:
         name, head = file.name, os.pread(descriptor, _PEEK_BYTES, 0)
         if head[:64].removeprefix(BYTE_ORDER_MARK).lstrip()[:1] in (b">", b"@", b""):
             return cls(name, file, "plain")
+        if head.startswith(bam.MAGIC):  # as `zcat` leaves it
+            peek = partial(_read, descriptor)
+            return cls(name, file, header=bam.read_header(name, peek))
         if not head.startswith(b"\x1f\x8b\x08"):
             return cls(name, file)
         tail = os.pread(descriptor, len(end := ending(".gz")), max(file.size - len(end), 0))
-        if head[12:14] != b"BC":
-            return cls(name, file, "gzip", stated_bytes=int.from_bytes(tail[-4:], "little"))
-        header = bam.read_header(name, partial(_peek, descriptor, head))
+        # Other gzip may hold BAM too, and is then read as such. Only a name makes it worth a look.
+        is_bgzf, peek = head[12:14] == b"BC", partial(_peek, descriptor, head)
+        header = bam.read_header(name, peek) if is_bgzf or "bam" in name[-7:].lower() else None
+        if not is_bgzf:
+            stated = int.from_bytes(tail[-4:], "little")
+            return cls(name, file, "gzip", header=header, stated_bytes=stated)
         if header and tail != end:
             logger.warning("%s: this BAM file has no end marker, so it may be cut short", name)
         return cls(name, file, "bgzf", header=header)
@@ -185,6 +191,10 @@ class FastxInput:
             # Only one thread for each stream inflates in memory that a cap can bound.
             streams = core_count() if cutting.record_bytes < MAX_CHUNK_BYTES else cutting.streams
             yield from backend.decode(Stored(self.name, raw, self.file, streams), piece_bytes)
+
+
+def _read(descriptor: int, start: int, stop: int) -> bytes:
+    return os.pread(descriptor, stop - start, start)
 
 
 def _peek(descriptor: int, head: bytes, start: int, stop: int) -> bytes:

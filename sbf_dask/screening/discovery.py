@@ -169,7 +169,24 @@ def _files_in(
             names = {"sample": sample, "unit": f"{before}*{after}", "tag": after}
             for mate, index in zip(mates, indices, strict=True):
                 files[index] = replace(files[index], read=f"R{mate}", **names)
+    _check_mates_are_not_apart(files, are_mates)
     return files
+
+
+def _check_mates_are_not_apart(files: Sequence[_File], are_mates: AreMates) -> None:
+    """As in `R1/gut.fq` and `R2/gut.fq`, which would be taken for single reads."""
+    firsts = {file.folder: file for file in reversed(files)}
+    marked: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for file in firsts.values():
+        name = file.path.parent.name
+        if not (file.has_read or name.isdecimal()) and _MARK.fullmatch(name):
+            marked[file.path.parent.parent, file.stem].append(file.path)
+    for paths in marked.values():
+        if len(paths) == 2 and are_mates(*(paths := sorted(paths))):
+            raise InputError(
+                f"{paths[0]} and {paths[1]} begin as mates do; give their two folders as R1 and "
+                "R2, or list the files in a sheet"
+            )
 
 
 def _with_numbered_mates(files: Sequence[_File], are_mates: AreMates) -> list[_File]:

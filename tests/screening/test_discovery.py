@@ -136,6 +136,13 @@ def test_mates_under_other_names_are_paired_if_their_reads_agree(tmp_path, names
     assert reads_and_mates(tmp_path, are_mates) == ((first, second), ())
 
 
+def test_mates_in_folders_of_their_own_are_not_taken_for_single_reads(tmp_path):
+    touched(tmp_path, "R#/gut.fq R#/skin.fq")
+    with pytest.raises(InputError, match=r"R1/gut\.fq and .*R2/gut\.fq begin as mates"):
+        reads_and_mates(tmp_path, lambda first, second: True)
+    assert len(reads_and_mates(tmp_path, never)[0]) == 4
+
+
 def test_a_number_within_a_word_only_gets_a_warning_and_pipes_are_not_looked_into(tmp_path, caplog):
     for name in ("a1.fq", "a2.fq", "b_1.fq", "b_2.fq"):
         os.mkfifo(tmp_path / name)

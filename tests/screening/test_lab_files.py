@@ -16,7 +16,7 @@ from sbf_dask.cli.main import commands
 from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.reads.mates import MatedInput
-from tests.bam_files import HEADER, TAGS, bam, bgzf, read_bam, record
+from tests.bam_files import HEADER, TAGS, bam, bgzf, plain_bam, read_bam, record
 from tests.oracle import fasta, fastq
 from tests.screening import world
 from tests.screening.world import content, interleave, saved, with_host, without_host
@@ -67,6 +67,14 @@ def test_bam_records_pass_through_and_pairs_stay_together(host, paired, piped):
     assert read_bam(Path("host.bam")) == (HEADER + OUR_LINE, records(with_host(reads), paired))
     assert read_bam(Path("clean")) == (HEADER + OUR_LINE, records(without_host(reads), paired))
     assert (summary.paired, summary.matched_records) == (paired, len(with_host(reads)))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_bam_that_is_no_longer_bgzf_is_still_bam(on_cpu, pack):
+    for name, reads in (("in/a.bam", PAIRS[:6]), ("in/b.bam", PAIRS[6:])):
+        put(name, pack(plain_bam(records(reads, True))))
+    screen(on_cpu, "in", unmatched="out.bam")
+    assert read_bam(Path("out.bam")) == (HEADER + OUR_LINE, records(without_host(PAIRS), True))
 
 
 def test_samtools_reads_what_we_write_from_what_it_wrote(on_cpu):
