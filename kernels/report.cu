@@ -1,4 +1,4 @@
-// The lines of a TSV report, each from the tab after its record number to its line feed.
+// The lines of a TSV report: first each from the tab after its record number, and then that too.
 #include "common.cuh"
 
 using namespace sbf;
@@ -52,4 +52,22 @@ extern "C" __global__ void write_lines(const u8* first_ids, const i64* first_off
   if (out) return;
   offsets[record + 1] = line.size;
   if (seen >= 128) *is_foreign = 1;
+}
+
+// How many digits the numbers from 0 up to `number` have in all, leaving out its own.
+__device__ inline u64 digits_below(u64 number) {
+  u64 digits = number;
+  for (u64 power = 10; power < number; power *= 10) digits += number - power;
+  return digits;
+}
+
+// Copies `count` lines to `out`, each behind its number. Those count on from `first`.
+extern "C" __global__ void number_lines(const u8* lines, const i64* offsets, u64 count, u64 first,
+                                        u8* out) {
+  const u64 line = thread_index(), number = first + line;
+  if (line >= count) return;
+  out += offsets[line] - offsets[0] + digits_below(number + 1) - digits_below(first);
+  u8* digit = out;
+  for (u64 rest = number; rest || digit == out; rest /= 10) *--digit = '0' + rest % 10;
+  for (i64 at = offsets[line], stop = offsets[line + 1]; at < stop; at++) *out++ = lines[at];
 }

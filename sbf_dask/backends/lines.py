@@ -1,9 +1,10 @@
 """Lines of a TSV report, which a GPU writes but for their record numbers.
 
-A task does not know how many records come before its chunk, so the driver adds the numbers.
+A task does not know how many records come before its chunk, so the driver adds the numbers:
+on the host, or on the same device if that is the driver's own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +19,22 @@ class Fields(NamedTuple):
     numbers: Sequence[Array]  # a column each
     names: Sequence[bytes] = ()  # of each file, if they have a column
     name_column: int = 0  # it stands before this one of `numbers`
+    stay: bool = False  # on the device, until the driver has numbered them
 
 
 class Lines(NamedTuple):
-    """In host memory. Line i is `data[offsets[i]:offsets[i + 1]]`, and starts with a tab."""
+    """Line i is `data[offsets[i]:offsets[i + 1]]`, and starts with a tab.
 
-    data: np.ndarray
-    offsets: np.ndarray
+    They are in host memory, unless they stayed on the device and have a way to `number` them there.
+    That takes the first one's number, and gives their text as pieces in host memory.
+    """
+
+    data: Array
+    offsets: Array
+    number: Callable[["Lines", int], list[np.ndarray]] | None = None
 
     def slice(self, start: int, stop: int) -> "Lines":
-        return Lines(self.data, self.offsets[start : stop + 1])
+        return self._replace(offsets=self.offsets[start : stop + 1])
 
     def id(self, row: int) -> bytes:
         return self.data[self.offsets[row] : self.offsets[row + 1]].tobytes().split(b"\t")[1]

@@ -168,6 +168,7 @@ class LineForm(NamedTuple):
 
     call: Call
     with_file: bool
+    may_stay: bool = False  # on the device, for the driver to number them there
 
 
 def tally_records(table: Table, records: Records) -> Array:
@@ -196,7 +197,8 @@ def count_chunk(
     lines = None
     if form:
         matched = table.kernels.call(tally, form.call)
-        lines = report_lines(backend, [chunk], [records], tally, [matched], form.with_file)
+        stay = form.may_stay and not chunk.is_open  # the driver needs an open record's id
+        lines = report_lines(backend, [chunk], [records], tally, [matched], form.with_file, stay)
     if chunk.context:
         tally[0, :1] -= len(chunk.context)
     narrow = None

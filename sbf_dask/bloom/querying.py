@@ -1,8 +1,10 @@
 """Querying FASTA and FASTQ, at each depth: a summary, a report, or whole records."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from sbf_dask.bloom.reports import (
 from sbf_dask.bloom.unjudged import length_histogram, warn_if_many
 from sbf_dask.config import Config
 from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.local import LocalEngine
 from sbf_dask.engine.ordering import in_input_order, results
 from sbf_dask.engine.run import Job
 from sbf_dask.reads.bundles import with_bundles
@@ -31,13 +34,21 @@ from sbf_dask.reads.chunker import Cutting
 from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import FastxInput, Input
 from sbf_dask.storage.atomic import AtomicOutputs, Target
+from sbf_dask.storage.compression import compression_of
 from sbf_dask.storage.report_file import TsvReport, is_parquet, open_report
-from sbf_dask.threads import core_count, map_ahead
+from sbf_dask.threads import Result, core_count, map_ahead
 
 # Each batch takes its turns at the GIL, against the thread that receives a cluster's results.
 _BATCH_ROWS = 1 << 19
 _WRITTEN_ROWS = 1 << 18  # formatting is slow enough to want every core
 _REPORT_CHUNK_BYTES = 256 << 20  # so that writing starts early, and overlaps with reading
+
+
+def _converted(convert: Callable[[Rows], Result], all_rows: Iterable[Rows]) -> Iterator[Result]:
+    """Lines that the device numbers need no threads, and so need not wait for the next chunk."""
+    for stayed, run in groupby(all_rows, lambda rows: bool(rows.lines and rows.lines.number)):
+        each = map if stayed else partial(map_ahead, ahead=max(core_count(), 2))
+        yield from each(convert, run)
 
 
 @dataclass(frozen=True)
@@ -72,20 +83,29 @@ class FastxQuery:
 
     def write(self, outputs: AtomicOutputs, target: Target) -> QuerySummary:
         schema, total = self.schema(), QuerySummary()
-        form = None if is_parquet(target) else LineForm(self.call, "file" in schema.names)
-        all_rows = self._rows(True, form, _WRITTEN_ROWS)
+        all_rows = self._rows(True, self._line_form(target), _WRITTEN_ROWS)
         with open_report(outputs, target, schema) as writer, closing(all_rows):
 
             def convert(rows: Rows) -> tuple[QuerySummary, Any]:
                 matched = self.call.matched(rows.counts)
+                if rows.lines and rows.lines.number:
+                    return rows.summary(matched), rows.lines.number(rows.lines, rows.first)
                 if rows.lines and isinstance(writer, TsvReport):
                     return rows.summary(matched), writer.number(rows.lines, rows.first)
                 return rows.summary(matched), writer.encode(report_batch(rows, matched, schema))
 
-            for summary, encoded in map_ahead(convert, all_rows, ahead=max(core_count(), 2)):
+            for summary, encoded in _converted(convert, all_rows):
                 writer.write(encoded)
                 total += summary
         return total
+
+    def _line_form(self, target: Target) -> LineForm | None:
+        """Results of several inputs may wait in a file, and compressing is work for the host."""
+        if is_parquet(target):
+            return None
+        is_single, is_local = len(self.inputs) == 1, isinstance(self.engine, LocalEngine)
+        may_stay = is_single and is_local and not compression_of(target)
+        return LineForm(self.call, not is_single, may_stay)
 
     def records(self) -> Generator[RecordHits, None, None]:
         # Records are Python objects, several times the size of their text.

@@ -17,6 +17,7 @@ def report_lines(
     counts: Array,
     calls: Sequence[Array],
     with_file: bool,
+    stay: bool = False,
 ) -> Lines | None:
     """`calls` are the record's, and then each filter's that has a column. None: use the host."""
     if chunks[0].parts:  # each row has a file and a numbering of its own
@@ -27,6 +28,7 @@ def report_lines(
         [*counts[: len(PLAIN_COUNTS)], *calls, counts[COUNTS.index("evidence")]],
         [name.decode(errors="backslashreplace").encode().translate(_AS_SPACES) for name in names],
         name_column=len(PLAIN_COUNTS) + 1,
+        stay=stay,
     )
     # The lines of tiny records can be many times their text, and no memory is planned for that.
     return backend.format_lines(fields, 2 * sum(chunk.size for chunk in chunks) + (1 << 12))

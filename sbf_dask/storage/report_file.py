@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Protocol
@@ -15,6 +15,8 @@ from sbf_dask.errors import UsageError, writing
 from sbf_dask.reads.codecs import compress, ending
 from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
 from sbf_dask.storage.compression import compression_of
+
+Pieces = Sequence[Any]  # of bytes, in any kind of buffer
 
 _WRITES_BEHIND = 8
 
@@ -43,7 +45,7 @@ class TsvReport:
         self._writes: deque[Future[None]] = deque()
         self._header = compress("\t".join(schema.names).encode() + b"\n", self._compression)
 
-    def encode(self, batch: pa.RecordBatch) -> Any:
+    def encode(self, batch: pa.RecordBatch) -> Pieces:
         import pyarrow.compute as pc
 
         fields = {name: batch[name].cast(pa.large_string()) for name in batch.schema.names}
@@ -53,37 +55,40 @@ class TsvReport:
         ended = pc.binary_join_element_wise(last, _text(""), _text("\n"))
         return self._stored(pc.binary_join_element_wise(*leading, ended, _text("\t")))
 
-    def number(self, lines: Lines, first: int, sides: int = 1) -> Any:
+    def number(self, lines: Lines, first: int, sides: int = 1) -> Pieces:
         """As `encode`, for lines that lack only their numbers. Each number serves `sides` lines."""
         import pyarrow.compute as pc
 
         count, kind = len(lines.offsets) - 1, pa.large_string()
         numbers = pa.py_buffer(np.arange(first * sides, first * sides + count) // sides)
         heads = pa.Array.from_buffers(pa.int64(), count, [None, numbers]).cast(kind)
-        tails = pa.Array.from_buffers(kind, count, [None, *map(pa.py_buffer, lines[::-1])])
+        tails = pa.Array.from_buffers(
+            kind, count, [None, pa.py_buffer(lines.offsets), pa.py_buffer(lines.data)]
+        )
         return self._stored(pc.binary_join_element_wise(heads, tails, _text("")))
 
-    def _stored(self, lines: pa.Array) -> Any:
+    def _stored(self, lines: pa.Array) -> Pieces:
         _, offsets, data = lines.buffers()
         size = int.from_bytes(offsets[8 * len(lines) :][:8], "little")
-        return compress(memoryview(data[:size]), self._compression)
+        return [compress(memoryview(data[:size]), self._compression)]
 
-    def write(self, encoded: Any) -> None:
+    def write(self, encoded: Pieces) -> None:
         if self._thread is None:
             return self._append(encoded)
         self._writes.append(self._thread.submit(self._append, encoded))
         while self._writes and (len(self._writes) > _WRITES_BEHIND or self._writes[0].done()):
             self._writes.popleft().result()
 
-    def _append(self, encoded: Any) -> None:
+    def _append(self, encoded: Pieces) -> None:
         # The header waits for the first rows, so that a bad input leaves standard output empty.
         with writing(self._name):
             self._file.write(self._header)
-            self._file.write(encoded)
+            for piece in encoded:
+                self._file.write(piece)
         self._header = b""
 
     def close(self) -> None:
-        self.write(ending(self._compression))
+        self.write([ending(self._compression)])
         while self._writes:
             self._writes.popleft().result()
         with writing(self._name):

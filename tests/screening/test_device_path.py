@@ -11,9 +11,12 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from sbf_dask import DistributedFilter, Filter, screen
+from sbf_dask.backends import select_backend
+from sbf_dask.backends.lines import Fields
 from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.reads import codecs, parser, streams, text
 from tests.oracle import fasta, fastq
@@ -88,7 +91,9 @@ def test_the_gpu_alone_gives_the_same_files_as_the_cpu(
 
 @pytest.mark.parametrize("stored", STORED)
 @pytest.mark.parametrize("write", [fastq, fasta])
-def test_the_gpu_alone_builds_and_queries(host, tmp_path, without_the_host, stored, write):
+def test_the_gpu_alone_builds_and_queries(
+    host, tmp_path, monkeypatch, without_the_host, stored, write
+):
     reads = saved(tmp_path / "reads", STORED[stored](write(with_host(MATES[0]))))
 
     def written(backend):
@@ -99,6 +104,7 @@ def test_the_gpu_alone_builds_and_queries(host, tmp_path, without_the_host, stor
 
     expected = written("cpu")
     without_the_host()
+    monkeypatch.setattr("sbf_dask.storage.report_file.TsvReport.number", None)
     assert written("gpu") == expected
 
 
@@ -155,10 +161,22 @@ def test_reports_are_the_same_with_split_records_odd_ids_and_several_filters(
     def reports(backend):
         filters = [filter_of(each, backend=backend, chunk_size=2000) for each in GENOMES.values()]
         filters[0].query_fastx([reads, reads], tmp_path / "query.tsv")
+        filters[0].query_fastx(reads, tmp_path / "one.tsv")
         screen(filters, [reads, reads], report=tmp_path / "screen.tsv")
-        return [(tmp_path / name).read_bytes() for name in ("query.tsv", "screen.tsv")]
+        return [(tmp_path / f"{name}.tsv").read_bytes() for name in ("query", "one", "screen")]
 
     assert reports("gpu") == reports("cpu")
+
+
+@pytest.mark.parametrize("first", [0, 7, 99, 100, 999_990, 2**32 - 5, 10**12 - 1])
+def test_the_device_numbers_lines_across_every_width(first):
+    backend, values = select_backend("gpu"), np.arange(25) ** 3
+    with backend.slot():
+        ids = backend.upload(np.frombuffer(b"ab" * 25, np.uint8)), backend.upload(2 * np.arange(26))
+        lines = backend.format_lines(Fields([ids], [backend.upload(values)], stay=True), 1 << 20)
+    for start, stop in (0, 25), (3, 4), (11, 23):
+        expected = (f"{first + row}\tab\t{value}\n" for row, value in enumerate(values[start:stop]))
+        assert b"".join(lines.number(lines.slice(start, stop), first)).decode() == "".join(expected)
 
 
 def test_real_pairs_take_the_device_path(shared_data, tmp_path, without_the_host):

@@ -1,7 +1,6 @@
 """`Backend` on one GPU: its memory and its streams."""
 
 import ctypes
-import threading
 import uuid
 import weakref
 from collections.abc import Generator, Iterator
@@ -29,6 +28,7 @@ from sbf_dask.backends.gpu import (
 from sbf_dask.backends.gpu.buffers import DeviceText, join
 from sbf_dask.backends.gpu.kernels import GpuKernels
 from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.lines import Fields, Lines
 from sbf_dask.config import SHARD_BYTES, Config
 from sbf_dask.errors import ResourceError, size_text
 from sbf_dask.reads.backend import HostReading
@@ -38,7 +38,7 @@ from sbf_dask.reads.streams import Piece, Stored
 from sbf_dask.threads import parallel_map
 
 _HOST_COMPRESS_BYTES = 2 << 20
-_DEFLATE_BYTES_PER_BYTE = 10  # of a chunk, for each call: enough to take half of it at once
+_DEFLATE_BYTES_PER_BYTE = 8  # of a chunk, for each call: enough to take half of it at once
 _LEAST_DEFLATE_BYTES = 16 << 20
 
 
@@ -83,7 +83,7 @@ class GpuBackend:
         self._pool = cupy.cuda.MemoryPool()
         self._pool.set_limit(size=staging_memory or 0)
         self._idle_streams: dict[str, list[Any]] = {}  # by role
-        self._deflating = threading.Semaphore(2)
+        self._deflater = deflater.Deflater()
         self._least_deflate_bytes = min(_LEAST_DEFLATE_BYTES, (staging_memory or 1 << 62) // 8)
         self._index_pool = cupy.cuda.MemoryPool()
         for pool in (self._pool, self._index_pool):
@@ -106,9 +106,7 @@ class GpuBackend:
             try:
                 stream = idle.pop()
             except IndexError:
-                # Deflating fills the GPU for long, and the short kernels keep it supplied.
-                priority = 0 if role == "deflate" else -1
-                stream = cupy.cuda.Stream(non_blocking=True, priority=priority)
+                stream = cupy.cuda.Stream(non_blocking=True, priority=-1)  # ahead of deflating
             try:
                 with stream, cupy.cuda.using_allocator(self._pool.malloc):
                     yield
@@ -184,9 +182,11 @@ class GpuBackend:
         return parse_on_host(chunk, self.download(text), symbol_width, with_ids).moved(self.upload)
 
     check_mates = staticmethod(screening.check_mates)
-    format_lines = staticmethod(reporting.format_lines)
     rename = staticmethod(renaming.rename)
     sum_records = staticmethod(screening.sum_records)
+
+    def format_lines(self, fields: Fields, most_bytes: int) -> Lines | None:
+        return reporting.format_lines(fields, most_bytes, self.slot)
 
     def encode(
         self, text: Array, starts: Array, stops: Array, compression: str | None, files: int = 1
@@ -195,9 +195,9 @@ class GpuBackend:
         memory = max(_DEFLATE_BYTES_PER_BYTE * files * len(text), self._least_deflate_bytes)
         is_ours = compression == ".gz" and len(joined) and deflater.library()
         if is_ours and (count := deflater.parts_within(len(joined), memory)):
-            self.finish_slot()
             bounds = pairwise(len(joined) * part // count for part in range(count + 1))
-            return [piece for start, stop in bounds for piece in self._deflated(joined[start:stop])]
+            parts = (self._deflater.deflate(joined[start:stop]) for start, stop in bounds)
+            return [piece for part in parts for piece in transfers.download_pieces(part)]
         pieces = transfers.download_pieces(joined)
         if compression is None:
             return pieces
@@ -205,12 +205,6 @@ class GpuBackend:
         slices = (piece[at : at + step] for piece in pieces for at in range(0, len(piece), step))
         packed = parallel_map(lambda part: compress(part.data, compression), slices)
         return [np.frombuffer(part, np.uint8) for part in packed]
-
-    def _deflated(self, text: Array) -> list[np.ndarray]:
-        """Two calls keep the GPU full, and more would take too much memory."""
-        with self._deflating, self.slot("deflate"):
-            blocks = deflater.deflate(text)
-        return transfers.download_pieces(blocks)
 
     def gather(self, data: Array, sources: Array, sizes: Array, targets: Array, size: int) -> Array:
         """`size` bytes: `sizes[i]` from `sources[i]` at `targets[i]`, and zeros in between."""

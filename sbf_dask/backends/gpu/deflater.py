@@ -3,6 +3,8 @@
 import ctypes
 import itertools
 import logging
+import threading
+from collections import deque
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
 
@@ -23,6 +25,7 @@ _ALGORITHM = 2  # the fastest that shrinks reads as well as `gzip -1` does
 _LEAST_BYTES = 1 << 14  # of text in a block
 _BLOCKS_TO_FILL_A_GPU = 4096
 _SCRATCH_BYTES_PER_BLOCK = 321 << 10
+_STREAMS = 2
 _FRAME_BYTES = 26
 _STORED_HEADER_BYTES = 5
 
@@ -58,7 +61,7 @@ def _block_bytes(size: int) -> int:
 
 
 def _memory(size: int) -> int:
-    """What `deflate` takes, with nvCOMP 6.0: 14 to 29 times a large text."""
+    """What a call takes, with nvCOMP 6.0: 14 to 29 times a large text."""
     block_bytes = _block_bytes(size)
     return -(-size // block_bytes) * (_SCRATCH_BYTES_PER_BLOCK + 17 * block_bytes // 2)
 
@@ -70,36 +73,63 @@ def parts_within(size: int, memory: int) -> int | None:
     return next(parts for parts in itertools.count(1) if _memory(-(-size // parts)) <= memory)
 
 
-def deflate(text: Array) -> Array:
-    """BGZF blocks without an end marker."""
-    block_bytes = _block_bytes(len(text))
-    bounds = np.append(np.arange(0, len(text), block_bytes), len(text))
-    count, plain = len(bounds) - 1, np.diff(bounds)
-    options, stream = _Options(_ALGORITHM), c_void_p(cupy.cuda.get_current_stream().ptr)
-    shape = c_size_t(block_bytes), c_size_t(count)
-    scratch_bytes, slot = c_size_t(), c_size_t()
-    _call("GetTempSize", *shape[::-1], options, byref(scratch_bytes), c_size_t(len(text)), stream)
-    _call("GetMaxOutputChunkSize", shape[0], options, byref(slot))
-    slot_bytes = -(-slot.value // 8) * 8
-    scratch, slots = byte_buffer(scratch_bytes.value), byte_buffer(count * slot_bytes)
+class Deflater:
+    """Queues nvCOMP's calls on streams of their own, where each reuses the last one's scratch.
 
-    targets = slots.data.ptr + slot_bytes * np.arange(count)
-    plan = upload(np.concatenate([text.data.ptr + bounds[:-1], plain, targets, bounds]))
-    results = cupy.zeros((2, count), np.int64)  # sizes, and then a 32-bit status for each
-    sources, sizes, outputs = (c_void_p(plan.data.ptr + 8 * count * row) for row in range(3))
-    _call(
-        *("Async", sources, sizes, *shape, c_void_p(scratch.data.ptr), scratch_bytes, outputs),
-        *(c_void_p(results.data.ptr), options, c_void_p(results[1].data.ptr), stream),
-    )
-    crcs = checksums(text, plan[3 * count :], len(text))
-    cupy.cuda.get_current_stream().synchronize()  # a waiting copy would hold up other streams'
-    deflated, statuses = download(results)
-    if statuses.any() or not deflated.all():
-        raise ResourceError("nvCOMP could not deflate a block; choose another compression")
+    So the next call is always waiting on the GPU, however slow the host is to answer. These streams
+    have low priority: the short kernels of the callers' streams keep them supplied.
+    """
 
-    sizes_in_file = _FRAME_BYTES + np.minimum(deflated, plain + _STORED_HEADER_BYTES)
-    offsets = np.concatenate([[0], np.cumsum(sizes_in_file)])
-    framed = byte_buffer(int(offsets[-1]))
-    arguments = (text, plan[3 * count :], slots, slot_bytes, crcs, upload(offsets), framed)
-    Program("gzip/framing.cu").launch("frame_blocks", count, 256, *arguments)
-    return framed
+    def __init__(self) -> None:
+        self._streams: deque[cupy.cuda.Stream] = deque()
+        self._lock = threading.Lock()
+
+    def deflate(self, text: Array) -> Array:
+        """BGZF blocks without an end marker."""
+        block_bytes, slot = _block_bytes(len(text)), c_size_t()
+        bounds = np.append(np.arange(0, len(text), block_bytes), len(text))
+        count, plain = len(bounds) - 1, np.diff(bounds)
+        _call("GetMaxOutputChunkSize", c_size_t(block_bytes), _Options(_ALGORITHM), byref(slot))
+        slot_bytes = -(-slot.value // 8) * 8
+        slots = byte_buffer(count * slot_bytes)
+        targets = slots.data.ptr + slot_bytes * np.arange(count)
+        plan = upload(np.concatenate([text.data.ptr + bounds[:-1], plain, targets, bounds]))
+        results = cupy.zeros((2, count), np.int64)  # sizes, and then a 32-bit status for each
+
+        done = self._queue(plan, results, block_bytes, len(text))
+        try:
+            crcs = checksums(text, plan[3 * count :], len(text))
+        finally:
+            done.synchronize()
+        deflated, statuses = download(results)
+        if statuses.any() or not deflated.all():
+            raise ResourceError("nvCOMP could not deflate a block; choose another compression")
+
+        sizes_in_file = _FRAME_BYTES + np.minimum(deflated, plain + _STORED_HEADER_BYTES)
+        offsets = np.concatenate([[0], np.cumsum(sizes_in_file)])
+        framed = byte_buffer(int(offsets[-1]))
+        arguments = (text, plan[3 * count :], slots, slot_bytes, crcs, upload(offsets), framed)
+        Program("gzip/framing.cu").launch("frame_blocks", count, 256, *arguments)
+        return framed
+
+    def _queue(self, plan: Array, results: Array, block_bytes: int, size: int) -> cupy.cuda.Event:
+        """`plan` starts with the addresses of the blocks, their sizes, and those of their slots."""
+        count, options, scratch_bytes = results.shape[1], _Options(_ALGORITHM), c_size_t()
+        sources, sizes, slots = (c_void_p(plan.data.ptr + 8 * count * row) for row in range(3))
+        deflated, statuses = (c_void_p(row.data.ptr) for row in results)
+        shape = c_size_t(block_bytes), c_size_t(count)
+        cupy.cuda.get_current_stream().synchronize()  # or it would hold up the calls behind it
+        with self._lock, self._next_stream() as stream:
+            on = c_void_p(stream.ptr)
+            _call("GetTempSize", *shape[::-1], options, byref(scratch_bytes), c_size_t(size), on)
+            scratch = byte_buffer(scratch_bytes.value)
+            room = c_void_p(scratch.data.ptr), scratch_bytes
+            _call("Async", sources, sizes, *shape, *room, slots, deflated, options, statuses, on)
+            del scratch
+            return stream.record()
+
+    def _next_stream(self) -> cupy.cuda.Stream:
+        if len(self._streams) < _STREAMS:
+            self._streams.appendleft(cupy.cuda.Stream(non_blocking=True))
+        self._streams.rotate(-1)
+        return self._streams[-1]

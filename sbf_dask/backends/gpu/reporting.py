@@ -1,15 +1,18 @@
-"""Writing a report's lines on the device: the launcher of kernels/report.cu."""
+"""Writing a report's lines on the device: the launchers of kernels/report.cu."""
+
+from functools import partial
 
 import cupy
 import numpy as np
 
 from sbf_dask.backends.gpu.buffers import byte_buffer
+from sbf_dask.backends.gpu.decoding import Slot
 from sbf_dask.backends.gpu.program import Program
-from sbf_dask.backends.gpu.transfers import download, pinned, upload
+from sbf_dask.backends.gpu.transfers import download, download_pieces, pinned, upload
 from sbf_dask.backends.lines import Fields, Lines
 
 
-def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
+def format_lines(fields: Fields, most_bytes: int, slot: Slot) -> Lines | None:
     ids, records, columns = fields.ids, len(fields.numbers[0]), len(fields.numbers)
     if not records:
         return None
@@ -24,9 +27,24 @@ def format_lines(fields: Fields, most_bytes: int) -> Lines | None:
     sizes, is_foreign = cupy.zeros(records + 1, np.int64), cupy.zeros(1, np.int64)
     Program("report.cu").launch_each("write_lines", records, *table, sizes, None, is_foreign)
     offsets = cupy.cumsum(sizes)
-    on_host = offsets.get(out=pinned(offsets.nbytes).view(np.int64))
-    if on_host[-1] > most_bytes or download(is_foreign)[0]:
+    if (size := int(download(offsets[-1:])[0])) > most_bytes or download(is_foreign)[0]:
         return None
-    data = byte_buffer(int(on_host[-1]))
+    data = byte_buffer(size)
     Program("report.cu").launch_each("write_lines", records, *table, offsets, data, None)
-    return Lines(data.get(out=pinned(len(data))), on_host)
+    if fields.stay:
+        return Lines(data, offsets, partial(_numbered, slot))
+    return Lines(data.get(out=pinned(size)), download(offsets))
+
+
+def _numbered(slot: Slot, lines: Lines, first: int) -> list[np.ndarray]:
+    count = len(lines.offsets) - 1
+    with slot("number"):
+        start, stop = download(lines.offsets[::count]).tolist()
+        text = byte_buffer(stop - start + _digits_below(first + count) - _digits_below(first))
+        arguments = (lines.data, lines.offsets, count, first, text)
+        Program("report.cu").launch_each("number_lines", count, *arguments)
+        return download_pieces(text)
+
+
+def _digits_below(number: int) -> int:
+    return number + sum(number - 10**power for power in range(1, len(str(number))))

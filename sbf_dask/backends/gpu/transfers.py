@@ -11,6 +11,7 @@ import cupy
 import numpy as np
 
 from sbf_dask.backends.base import Array
+from sbf_dask.reads.text import memory_reader
 from sbf_dask.threads import core_count, parallel_map
 
 # Threads take turns at the GIL between calls, which limits the pieces a second, not their bytes.
@@ -67,7 +68,7 @@ def upload(array: np.ndarray) -> Array:
 def copy_into(target: Array, array: np.ndarray) -> Array:
     """The bytes of `target`, with the shape and content of `array`."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    fill(target, lambda buffer, at: np.copyto(buffer, data[at : at + len(buffer)]))
+    fill(target, memory_reader(data))
     return target.view(array.dtype).reshape(array.shape)
 
 
