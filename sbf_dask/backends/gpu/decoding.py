@@ -19,7 +19,7 @@ from sbf_dask.threads import core_count
 Slot = Callable[[str], AbstractContextManager[None]]
 
 _USUAL_RATIO = 4
-_UPLOAD_BYTES = 2 * PIECE_BYTES  # each piece takes several turns at the GIL
+UPLOAD_BYTES = 2 * PIECE_BYTES  # each piece takes several turns at the GIL
 _PIECES = 16  # of a chunk, so that the first in line has all cores
 
 
@@ -84,7 +84,7 @@ def _stored_parts(stored: Stored, step: int, slot: Slot) -> Generator[Array, Non
     for start in range(0, stored.file.size, step):
         with slot("upload"), stored.file.reader(start) as read:
             part = byte_buffer(min(step, stored.file.size - start))
-            transfers.fill(part, read, _UPLOAD_BYTES)
+            transfers.fill(part, read, UPLOAD_BYTES)
         yield part
 
 

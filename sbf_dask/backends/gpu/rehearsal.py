@@ -6,11 +6,12 @@ from importlib.util import find_spec
 
 from sbf_dask.backends.gpu import transfers
 from sbf_dask.backends.gpu.backend import GpuBackend
+from sbf_dask.backends.gpu.decoding import UPLOAD_BYTES
 from sbf_dask.reads.chunk import Chunk
 from sbf_dask.reads.streams import Stored
 from sbf_dask.reads.text import PIECE_BYTES
 
-_PINNED_PIECES = 48  # about what a screen has in use at once; pinning is slow
+_PINNED = [UPLOAD_BYTES] * 8 + [PIECE_BYTES] * 32  # about what a screen uses; pinning is slow
 
 
 def rehearse() -> None:
@@ -25,4 +26,4 @@ def rehearse() -> None:
         rows = backend.xp.flatnonzero(records.lengths == 1)
         compression = ".gz" if find_spec("nvidia") and find_spec("nvidia.libnvcomp") else None
         backend.encode(text, records.offsets[rows], records.stops[rows], compression)
-        _held_together = [transfers.pinned(PIECE_BYTES) for _ in range(_PINNED_PIECES)]
+        _held_together = [transfers.pinned(size) for size in _PINNED]
