@@ -140,9 +140,11 @@ class SampleWriter:
             )
         if not self.summary.records and screened.summary.paired:  # as BAM in a pipe says only now
             self.summary = replace(self.summary, paired=True)
+        if screened.summary.records and not self.summary.records:
+            for target, encoded in zip(self._targets, screened.encoded, strict=False):
+                if not encoded.headers:  # or else it is BAM
+                    _warn_if_misnamed(target, screened.format)
         if screened.summary.records:
-            for target in () if self.summary.records else self._targets:
-                _warn_if_misnamed(target, screened.format)
             self.summary += screened.summary
         arguments = (self._files, screened.encoded)
         if not self._has_pipes and sum(bool(each.pieces) for each in screened.encoded) > 1:
