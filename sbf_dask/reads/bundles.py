@@ -28,7 +28,7 @@ from sbf_dask.reads.text import MemoryText, StoredFile, Text
 from sbf_dask.reads.whole_records import RecordCutter
 from sbf_dask.reads.windows import TextWindow
 
-_MANY_REFERENCES = 16
+_MANY_FILES = 16
 _USUAL_RATIO = 4
 _TELLING_BYTES = 1 << 14  # a smaller file says little of how others compress
 _DIGIT = re.compile(rb"\d")
@@ -120,7 +120,7 @@ def with_bundles(sources: Sequence[FastxInput], chunk_bytes: int) -> list[FastxI
 
 def bundled_if_many(sources: Sequence[FastxInput], cutting: Cutting) -> list[FastxInput | Bundle]:
     """A few files gain nothing, and alone each gets the more exact warnings."""
-    is_many = len(sources) >= _MANY_REFERENCES
+    is_many = len(sources) >= _MANY_FILES
     return with_bundles(sources, cutting.chunk_bytes // 2) if is_many else [*sources]
 
 
