@@ -65,6 +65,23 @@ def test_no_kmer_of_any_reference_is_missed(tmp_path, backend, k):
         assert source in [row["reference"], *row["ties"].split(";")] or row["kmers"] == "0"
 
 
+@pytest.mark.parametrize("k", [15, 23, 26, 30])
+def test_every_single_kmer_gives_exactly_the_references_that_hold_it(tmp_path, k):
+    """No minimizer is in over 32 settings here, so none is false either."""
+    shared = awkward_text(k, 700)
+    references = [[shared, random_text(k, k)], [mutated(k, shared, 0.05)], [shared[100:400]]]
+    paths = write(tmp_path, references)
+    built = Collection.build(paths, tmp_path / "c.sbc", "cpu", k=k, chunk_size=1024)
+    held = [{x for text in records for x in plain.kmers(text, k)} for records in references]
+    kmers = sorted({*set.union(*held), *plain.kmers(mutated(-k, shared, 0.05), k)})
+    reads = (("q", reverse_complement(x) if n % 2 else x) for n, x in enumerate(kmers))
+    (tmp_path / "reads.fa").write_bytes(fasta(reads))
+    built.profile(tmp_path / "reads.fa", report=tmp_path / "report.tsv")
+    for kmer, row in zip(kmers, plain.read_tsv(tmp_path / "report.tsv"), strict=True):
+        holders = [f"r{number}" for number, own in enumerate(held) if kmer in own]
+        assert (row["reference"], row["ties"]) == ("".join(holders[:1]), ";".join(holders[1:]))
+
+
 def test_best_references_and_ties_are_those_with_most_kmers(tmp_path, backend):
     """Over 32 relatives, since the GPU remembers only that many candidates."""
     ancestor = random_text(1, 1200)
