@@ -33,7 +33,7 @@ from sbf_dask.reads.folders import some_of
 from sbf_dask.reads.inputs import Access, Sources
 from sbf_dask.reads.text import PIECE_BYTES, FileText
 from sbf_dask.staging import Staging
-from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs
+from sbf_dask.storage.atomic import AtomicOutputs, Target, check_outputs, check_path
 from sbf_dask.storage.collection_file import (
     COLLECTION,
     ENTRY_BYTES,
@@ -72,6 +72,7 @@ class CollectRequest:
         k: int | None,
         note: str | None,
     ) -> "CollectRequest":
+        check_path(path)
         config = collection_config(k)
         if not (note is None or isinstance(note, str)):
             raise UsageError(f"note is {note!r}; use text")

@@ -143,7 +143,7 @@ def too_many_message(found: str) -> str:
 
 
 def _as_key(key: object) -> str:
-    if not isinstance(key, str | os.PathLike):
+    if not isinstance(key, str | os.PathLike) or not os.fspath(key) or "\0" in os.fspath(key):
         raise UsageError(f"labels has the key {key!r}; use a file's name or a record's id")
     return os.fspath(key)
 

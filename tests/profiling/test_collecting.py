@@ -181,6 +181,10 @@ def test_references_that_give_nothing_are_named(folder, caplog):
         lengths(["one.fasta", "protein.fa"])
     with pytest.raises(UsageError, match="from 15 to 31"):
         lengths(k=32)
+    with pytest.raises(UsageError, match="labels has the key ''"):
+        lengths(labels={"": "x"})
+    with pytest.raises(UsageError, match="expected the path"):
+        Collection.build("one.fasta", None, "cpu")
 
 
 def golden_references():
