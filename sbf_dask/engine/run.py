@@ -123,15 +123,14 @@ class Feed:
         self._is_reading = True
         self._changed.release()
         try:
-            chunk, end = next(self._chunks), None
+            chunk = next(self._chunks)
         except Exception as error:
-            chunk, end = None, error
+            self._end = error  # in a local variable, it would be in a cycle with its traceback
         finally:
             self._changed.acquire()
             self._is_reading = False
             self._changed.notify_all()
-        self._end = end
-        if end is None:
+        if self._end is None:
             if self._next >= floor:
                 self._held[self._next] = chunk
             self._next += 1
