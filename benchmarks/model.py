@@ -20,7 +20,7 @@ GPUS_PER_HOST = 8
 FILTER_BYTES_PER_GPU = 70e9
 NETWORK_BYTES_PER_HOST = 50e9  # a second, each way
 STORAGE_BYTES_PER_HOST = 20e9  # a second
-RESULT_BYTES_PER_READ = 7
+RESULT_BYTES_PER_READ = 1 / 8 + 6 / 2  # a bit, and six bytes for the half that hit
 MAPPED_RUN_BYTES = 14  # with its reply
 TERABASE = 1e12
 TERABASE_CONFIG = Config(m=23)

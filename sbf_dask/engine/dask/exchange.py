@@ -19,11 +19,9 @@ from sbf_dask.table import Table
 if TYPE_CHECKING:
     from sbf_dask.backends.gpu.overlap import Overlapper, Shrunk
 
-# About 20 MB. One message is sent while the next is made and the one before is probed. Much smaller
+# About 40 MB. One message is sent while the next is made and the one before is probed. Much smaller
 # ones cost more in calls, and much larger ones in fresh pages.
-MESSAGE_RUNS = 1 << 22
-# If all tasks shared the connections, they would finish together, and leave them idle together.
-_BATCHES_AT_ONCE = 2
+MESSAGE_RUNS = 1 << 23
 
 
 class SentRuns(NamedTuple):
@@ -59,7 +57,6 @@ class RoutedTable(Table):
         self._bounds = np.array(layout.bounds)
         self._format = RunFormat.of(config)
         self._lock = threading.Lock()
-        self._sending = threading.Semaphore(_BATCHES_AT_ONCE)
 
     def insert(self, symbols: Symbols, skipped: Array | None = None) -> int:
         return self._exchange(symbols, skipped, True, lambda: Table.insert(self, symbols, skipped))
@@ -96,8 +93,6 @@ class RoutedTable(Table):
             buffer, handle = mailboxes[0]
             replies = self._views(buffer, len(runs))[1]
             backend.finish_slot()
-            if handle is None:
-                stack.enter_context(self._sending)
             calls: list[tuple[int, slice, Callable[[], Any]]] = []
             owners = range(len(offsets) - 1)
             for owner in (*owners[peers.index :], *owners[: peers.index]):  # not all to 0 first

@@ -21,8 +21,7 @@ from sbf_dask.backends.interface import Backend
 from sbf_dask.engine.dask.layout import WorkerInfo
 from sbf_dask.errors import WorkerLostError
 
-POLL_SECONDS = 0.25
-
+_POLL_SECONDS = 0.25
 _MOST_CALLS = 16
 _PATTERN_WORDS = 1 << 13
 _LEAST_MAILBOX_BYTES = 4 << 20
@@ -48,7 +47,7 @@ def answer_of(
     while wanted():
         call = call or send()
         try:
-            answer = call.result(POLL_SECONDS)
+            answer = call.result(_POLL_SECONDS)
         except TimeoutError:
             continue
         except OSError:
@@ -90,8 +89,9 @@ class Peers:
         self._idle: list[Mailbox] = []
         self._mapped: dict[Hashable, Array | None] = {}
         self._lock = threading.Lock()
-        # Messages take turns. If all shared the connections, they would all arrive late.
-        self._callers = ThreadPoolExecutor(min(len(workers) + 2, _MOST_CALLS), "sbf-dask-call")
+        # Messages take turns. If all shared the connections, their tasks would finish together,
+        # and leave the connections idle while they read their next chunks.
+        self._callers = ThreadPoolExecutor(min(len(workers) + 1, _MOST_CALLS), "sbf-dask-call")
         own = workers[index]
         self._links = {  # a missing one has yet to be tested
             other: False
