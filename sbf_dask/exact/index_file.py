@@ -1,6 +1,6 @@
 """The index file: a container whose payload is the layout's tables, the text and the suffix array.
 
-docs/locate.md gives the format.
+docs/formats.md gives the format.
 """
 
 import mmap
