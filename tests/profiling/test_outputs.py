@@ -1,9 +1,11 @@
 """Every form of input gives the same profile, and every output says the same."""
 
+import gc
 import gzip
 import json
 import os
 import resource
+import weakref
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -176,6 +178,18 @@ def test_an_earlier_samples_reads_in_a_split_are_pointed_out(world, caplog):
         assert "there before" not in caplog.text
         world.collection.profile(world.folder / "references" / f"{name}.fa", split="split")
     assert "none of this split: c.fasta.gz" in caplog.text
+
+
+def test_closing_frees_the_memory_at_once(world, folder, backend):
+    reads = plain.write_pairs(folder / "few", world.pairs[:2])
+    gc.disable()
+    try:
+        with Collection.load(world.path, backend) as collection:
+            collection.profile(*reads)
+            held = weakref.ref(collection._local.backend)
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 def test_a_split_needs_few_open_files(folder):
