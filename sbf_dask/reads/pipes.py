@@ -66,9 +66,14 @@ class Pipe:
     def _start(self) -> bool:
         if is_first := self._unstarted.acquire(blocking=False):
             arguments = (self._source, self._backlog)  # not the pipe, which may go unused
-            threading.Thread(
+            thread = threading.Thread(
                 target=_fill, args=arguments, name="sbf-dask-pipe", daemon=True
-            ).start()
+            )
+            try:
+                thread.start()
+            except RuntimeError:  # a reader that waits on this pipe's writer must meet it too
+                self._unstarted.release()
+                raise
         return is_first
 
     def _start_another(self) -> None:

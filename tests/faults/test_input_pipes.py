@@ -2,12 +2,13 @@
 
 import gzip
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from sbf_dask import Config, Filter, InputError, ParseError, backlog, screen
+from sbf_dask import Config, Filter, InputError, ParseError, ResourceError, backlog, screen
 from tests.oracle import fastq, random_text
 
 GENOME = random_text(1, 3000)
@@ -81,3 +82,17 @@ def test_a_file_that_is_written_to_while_it_is_read_is_refused(host):
     Path("r.gz").write_bytes(gzip.compress(TEXTS["2"], 0))
     with pytest.raises(InputError, match=r"r\.gz: the file changed while it was in use"):
         host.query_fastx("r.gz", progress=lambda _: os.utime("r.gz", (1, 1)))
+
+
+def test_no_thread_for_the_second_pipe_is_an_error_while_the_first_is_silent(host, monkeypatch):
+    start = threading.Thread.start
+
+    def start_or_fail(thread):
+        if thread.name == "sbf-dask-pipe" and thread._args[0] == "2":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_or_fail)
+    monkeypatch.setattr(backlog, "STALL_SECONDS", 0.2)  # so the second's own reader fails first
+    with pytest.raises(ResourceError, match="cannot start another thread"):
+        screen(host, "1", "2")
