@@ -147,7 +147,7 @@ class _Tasks:
 
     def stop(self, waits: bool = False) -> None:
         """Unless it `waits`, it may run on any thread, as a collected generator's clean-up does."""
-        for task in self._pending:
+        for task in self._pending.copy():
             task.cancel()
         if self._key:
             with suppress(WorkerLostError):
@@ -164,11 +164,10 @@ class _Tasks:
 
     def submit(self, index: int, ticket: object) -> Future[Any]:
         """Dask places a range of a file. A stream, and data that we send, need one worker."""
-        self._pending = {task: at for task, at in self._pending.items() if not task.done()}
         is_sent = self._inputs[index].access in (Access.MEMORY, Access.ONCE)
         chosen = self._streams.get(index)
         if not chosen and (is_sent or isinstance(ticket, FeedTicket)):
-            chosen = min(self._readers, key=Counter(self._pending.values()).__getitem__)
+            chosen = min(self._readers, key=Counter(self._pending.copy().values()).__getitem__)
             if isinstance(ticket, FeedTicket):
                 self._streams[index] = chosen
                 if ticket.floor:  # it must first read up to there, however long that takes
@@ -176,6 +175,7 @@ class _Tasks:
         to = [chosen] if chosen else self._readers
         task = self._workers.submit(to, is_sent, ShardOwner.execute, self._key, index, ticket)
         self._pending[task] = chosen
+        task.add_done_callback(self._pending.pop)
         return task
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:

@@ -55,7 +55,7 @@ def call_actor(
     sender = _sender(worker)
     try:
         return Context().run(lambda: getattr(Actor(kind, address, key, sender), method)(*arguments))
-    except RuntimeError as error:  # in a process that also has a client, which knows of the loss
+    except (RuntimeError, ValueError) as error:  # by Dask's release, if a client here saw the loss
         raise WorkerLostError(f"worker {address} was lost ({error})") from None
 
 
