@@ -1,7 +1,5 @@
 """Unaligned BAM on the device: the launchers of kernels/bam.cu."""
 
-from functools import cache
-
 import cupy
 import numpy as np
 
@@ -12,13 +10,8 @@ from sbf_dask.backends.gpu.transfers import download
 from sbf_dask.reads.chunk import MAX_READ_LETTERS
 
 
-@cache
-def _program() -> Program:
-    return Program("bam.cu")
-
-
 def _run(kernel: str, threads: int, *arguments: object) -> None:
-    _program().launch_each(kernel, threads, *arguments)
+    Program("bam.cu").launch_each(kernel, threads, *arguments)
 
 
 def _item(array: Array, index: int) -> int:

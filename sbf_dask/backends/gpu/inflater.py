@@ -8,7 +8,6 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
 import cupy
@@ -59,16 +58,11 @@ class Refused(Exception):
     """The batch is damaged, or has more starts than there is room for. The host must read it."""
 
 
-@cache
-def _program(file: str) -> Program:
-    return Program(f"gzip/{file}.cu")
-
-
 def checksums(text: Array, bounds: Array, size: int, earlier: int = 0) -> Array:
     """The CRC-32 of each range. The first goes on from `earlier`; an empty one gets 0."""
     crcs = cupy.zeros(len(bounds) - 1, np.uint32)
     arguments = (text, bounds, len(crcs), _CRC_PIECE_BYTES, earlier, crcs)
-    _program("framing").launch_each("checksum", -(-size // _CRC_PIECE_BYTES), *arguments)
+    Program("gzip/framing.cu").launch_each("checksum", -(-size // _CRC_PIECE_BYTES), *arguments)
     return crcs
 
 
@@ -109,7 +103,7 @@ def inflate_batch(
 
 
 def _per_warp(kernel: str, warps: int, *arguments: object) -> None:
-    _program("inflate").launch(kernel, -(-warps // _WARPS), 32 * _WARPS, *arguments)
+    Program("gzip/inflate.cu").launch(kernel, -(-warps // _WARPS), 32 * _WARPS, *arguments)
 
 
 def _find_starts(stored: Array) -> np.ndarray:
@@ -121,7 +115,7 @@ def _find_starts(stored: Array) -> np.ndarray:
         lists += [items, room]
     for kernel, step in (("find_starts", 64), ("confirm_starts", 128)):
         count = min(len(stored) // step + 1, _SEARCHING_THREADS)
-        _program("inflate").launch_each(kernel, count, stored, len(stored), *lists)
+        Program("gzip/inflate.cu").launch_each(kernel, count, stored, len(stored), *lists)
     starts, room = lists[2:]
     count = int(download(starts[:1])[0])
     if count > room:
@@ -154,7 +148,7 @@ def _links(starts: np.ndarray, nexts: np.ndarray) -> np.ndarray:
 
 def _expand(batch: tuple, chain: np.ndarray, offsets: np.ndarray, history: Array) -> Array:
     """WINDOW bytes of history, and then the chain's text."""
-    links, size, program = len(chain), int(offsets[-1]), _program("inflate")
+    links, size, program = len(chain), int(offsets[-1]), Program("gzip/inflate.cu")
     plan = upload(np.concatenate([chain, offsets]))
     symbols = byte_buffer(2 * size + 16).view(np.uint16)
     symbols.data.memset_async(0, symbols.nbytes)

@@ -1,7 +1,6 @@
 """Parsing on the device: the launchers of kernels/fastx.cu."""
 
 from dataclasses import replace
-from functools import cache
 
 import cupy
 import numpy as np
@@ -20,13 +19,8 @@ from sbf_dask.reads.chunk import (
 )
 
 
-@cache
-def _program() -> Program:
-    return Program("fastx.cu")
-
-
 def _run(kernel: str, threads: int, *arguments: object) -> None:
-    _program().launch_each(kernel, threads, *arguments)
+    Program("fastx.cu").launch_each(kernel, threads, *arguments)
 
 
 def _last(array: Array) -> int:

@@ -1,7 +1,5 @@
 """The steps of a screen on the device that need no filter: the launchers of kernels/screen.cu."""
 
-from functools import cache
-
 import cupy
 import numpy as np
 
@@ -11,15 +9,10 @@ from sbf_dask.backends.gpu.transfers import download, upload
 from sbf_dask.backends.sums import Summed, Totals
 
 
-@cache
-def _program() -> Program:
-    return Program("screen.cu")
-
-
 def check_mates(first: tuple[Array, Array], second: tuple[Array, Array], step: int) -> int | None:
     pairs = (len(first[1]) - 1) // step
     wrong = upload(np.array([pairs], np.uint64))
-    _program().launch_each("check_mates", pairs, *first, *second, step, pairs, wrong)
+    Program("screen.cu").launch_each("check_mates", pairs, *first, *second, step, pairs, wrong)
     pair = int(download(wrong)[0])
     return pair if pair < pairs else None
 
@@ -28,7 +21,7 @@ def sum_records(counts: Array, alone: Array, preferred: Array, paired: bool) -> 
     filters, rows, records = counts.shape
     best, called = cupy.empty((rows, records), counts.dtype), cupy.empty(alone.shape, np.uint8)
     matched, totals = cupy.empty(records, np.uint8), cupy.zeros(Totals.size(filters), np.uint64)
-    _program().launch_each(
+    Program("screen.cu").launch_each(
         *("sum_records", records, counts, counts.itemsize, rows, alone, preferred),
         *(filters, records, paired, best, called, matched, totals),
     )
