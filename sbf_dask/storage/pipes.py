@@ -66,12 +66,16 @@ class PipeWriter(io.BufferedIOBase):
         try:
             self._descriptor = descriptor = self._open()
             try:
-                widen(descriptor)
-                while rest := memoryview(self._backlog.take()):
+                written = 0
+                while piece := self._backlog.take():
+                    rest = memoryview(piece)
                     while rest:
                         self._backlog.wait_for(descriptor, select.POLLOUT)
                         with suppress(BlockingIOError):
                             rest = rest[os.write(descriptor, rest) :]
+                    # Not at once: a small output that nobody reads would pass for delivered.
+                    if written < PIECE_BYTES <= (written := written + len(piece)):
+                        widen(descriptor)
             finally:
                 os.close(descriptor)
         except Exception as error:

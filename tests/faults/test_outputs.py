@@ -16,6 +16,7 @@ import pytest
 from sbf_dask import Config, Filter, ResourceError, UsageError, backlog, screen_samples
 from sbf_dask.storage import locks, swapping
 from sbf_dask.storage.atomic import AtomicOutputs
+from sbf_dask.storage.pipes import PipeWriter
 from sbf_dask.storage.scratch import scratch_folder
 from tests.oracle import fastq, random_text
 
@@ -196,3 +197,15 @@ def test_a_killed_jobs_scratch_folder_goes_with_the_next_and_a_live_one_stays(tm
         with scratch_folder("job-", str(parent)) as new:
             assert set(map(str, parent.iterdir())) == {live, new}
     assert not os.listdir(parent)
+
+
+def test_an_output_is_not_done_while_most_of_it_is_unread():
+    reader, writer = os.pipe()
+    data = bytes(3 * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    pipe = PipeWriter(writer, [])
+    pipe.write(data)
+    pipe.close()
+    assert not pipe.is_done()
+    os.close(writer)
+    with open(reader, "rb") as file:
+        assert file.read() == data
