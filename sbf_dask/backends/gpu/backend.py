@@ -5,7 +5,7 @@ import uuid
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -173,7 +173,9 @@ class GpuBackend:
     load_files = staticmethod(small_files.load_files)
 
     def parse(self, chunk: Chunk, symbol_width: int, with_ids: bool = False) -> Records:
-        text = self.load(chunk.text, chunk.prefix)
+        # Ids are wanted for a report, which keeps the host busy.
+        load = partial(decoding.load, core_share=0.5) if with_ids else decoding.load
+        text = load(chunk.text, chunk.prefix)
         records = parser.parse_on_device(chunk, text, symbol_width, with_ids) if len(text) else None
         if records is not None:
             return records

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 from itertools import chain
+from math import ceil
 
 import numpy as np
 
@@ -20,11 +21,14 @@ Slot = Callable[[str], AbstractContextManager[None]]
 
 _USUAL_RATIO = 4
 UPLOAD_BYTES = 2 * PIECE_BYTES  # each piece takes several turns at the GIL
-_PIECES = 16  # of a chunk, so that the first in line has all cores
+_PIECES = 16  # of a chunk, so that the first in line has all the copying threads
 
 
-def load(text: Text, prefix: bytes = b"") -> Array:
-    """The prefix and the text as a `byte_buffer`."""
+def load(text: Text, prefix: bytes = b"", core_share: float = 0.75) -> Array:
+    """The prefix and the text as a `byte_buffer`.
+
+    Only a share of the cores copy, or the threads that launch kernels and write would wait.
+    """
     head = [transfers.upload(np.frombuffer(prefix, np.uint8))] if prefix else []
     if isinstance(text, DeviceText):
         return join([*head, text.data]) if prefix else text.data
@@ -36,13 +40,8 @@ def load(text: Text, prefix: bytes = b"") -> Array:
         data[: len(prefix)] = head[0]
     piece_bytes = max(text.size // _PIECES, PIECE_BYTES)
     with text.reader() as read:
-        transfers.fill(data[len(prefix) :], read, piece_bytes, _copying_threads())
+        transfers.fill(data[len(prefix) :], read, piece_bytes, ceil(core_share * core_count()))
     return data
-
-
-def _copying_threads() -> int:
-    """With every core copying, the threads that launch kernels wait for the scheduler."""
-    return core_count() - core_count() // 4
 
 
 def _inflate_blocks(text: BgzfText) -> Array:

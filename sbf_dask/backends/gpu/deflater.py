@@ -4,9 +4,8 @@ import ctypes
 import itertools
 import logging
 import threading
-from collections import deque
 from ctypes import byref, c_int, c_size_t, c_void_p
-from functools import cache
+from functools import cache, cached_property
 
 import cupy
 import numpy as np
@@ -25,7 +24,6 @@ _ALGORITHM = 2  # the fastest that shrinks reads as well as `gzip -1` does
 _LEAST_BYTES = 1 << 14  # of text in a block
 _BLOCKS_TO_FILL_A_GPU = 4096
 _SCRATCH_BYTES_PER_BLOCK = 321 << 10
-_STREAMS = 2
 _FRAME_BYTES = 26
 _STORED_HEADER_BYTES = 5
 
@@ -74,15 +72,18 @@ def parts_within(size: int, memory: int) -> int | None:
 
 
 class Deflater:
-    """Queues nvCOMP's calls on streams of their own, where each reuses the last one's scratch.
+    """Queues nvCOMP's calls on a stream of their own, where each reuses the last one's scratch.
 
-    So the next call is always waiting on the GPU, however slow the host is to answer. These streams
-    have low priority: the short kernels of the callers' streams keep them supplied.
+    So the next call is always waiting on the GPU, however slow the host is to answer. The stream
+    has low priority: the short kernels of the callers' streams keep it supplied.
     """
 
     def __init__(self) -> None:
-        self._streams: deque[cupy.cuda.Stream] = deque()
         self._lock = threading.Lock()
+
+    @cached_property
+    def _stream(self) -> cupy.cuda.Stream:
+        return cupy.cuda.Stream(non_blocking=True)
 
     def deflate(self, text: Array) -> Array:
         """BGZF blocks without an end marker."""
@@ -119,7 +120,7 @@ class Deflater:
         deflated, statuses = (c_void_p(row.data.ptr) for row in results)
         shape = c_size_t(block_bytes), c_size_t(count)
         cupy.cuda.get_current_stream().synchronize()  # or it would hold up the calls behind it
-        with self._lock, self._next_stream() as stream:
+        with self._lock, self._stream as stream:
             on = c_void_p(stream.ptr)
             _call("GetTempSize", *shape[::-1], options, byref(scratch_bytes), c_size_t(size), on)
             scratch = byte_buffer(scratch_bytes.value)
@@ -127,9 +128,3 @@ class Deflater:
             _call("Async", sources, sizes, *shape, *room, slots, deflated, options, statuses, on)
             del scratch
             return stream.record()
-
-    def _next_stream(self) -> cupy.cuda.Stream:
-        if len(self._streams) < _STREAMS:
-            self._streams.appendleft(cupy.cuda.Stream(non_blocking=True))
-        self._streams.rotate(-1)
-        return self._streams[-1]
