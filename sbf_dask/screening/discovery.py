@@ -34,7 +34,7 @@ _BARCODE = re.compile(r"(?<![^_.-])(barcode\d+|unclassified)(?![^_.-])")
 _NANOPORE_BATCH = re.compile(r"(.+_(pass|fail|skip)_|(fastq|bam)_runid_).*_\d+")
 _NANOPORE_FOLDER = re.compile(r"((fastq|bam)_)?(pass|fail)")
 
-AreMates = Callable[[Path, Path], bool]  # by their first reads
+AreMates = Callable[[Path, Path], bool | None]  # by their first reads; None if both are empty
 
 _USE_A_SHEET = "Move the files that do not belong, or list the samples in a sheet"
 
@@ -148,7 +148,14 @@ def _files_in(
             if after or not (mark[0].isdecimal() and before.endswith(("_", "."))):  # not `x_1`
                 mate = mark["digit"] or mark["joined"] or ("1" if mark["first"] else "2")
                 alike[file.folder, before, after, bool(mark["joined"])].append((mate, index))
-    unrelated = set()
+    unrelated, empty = set(), []
+
+    def pair(indices: Sequence[int], before: str, after: str) -> None:
+        sample = _LAST_LANE.sub("", before) or files[indices[0]].path.absolute().parent.name
+        unit = f"{before}*{after}"
+        for read, index in zip(("R1", "R2"), indices, strict=True):
+            files[index] = replace(files[index], read=read, sample=sample, unit=unit, tag=after)
+
     for (folder, before, after, is_joined), found in alike.items():
         mates, indices = zip(*sorted(found), strict=True)
         if mates != ("1", "2") or (folder, before) in unrelated:
@@ -156,7 +163,9 @@ def _files_in(
         first, second = (files[index] for index in indices)
         if first.has_read or second.has_read:
             continue
-        if not are_mates(first.path, second.path):
+        if (verdict := are_mates(first.path, second.path)) is None:
+            empty += [] if is_joined else [(folder, indices, before, after)]
+        elif not verdict:
             unrelated.add((folder, before))
         elif is_joined:
             logger.warning(
@@ -165,10 +174,11 @@ def _files_in(
                 *(first.path, second.path.name),
             )
         else:
-            sample = _LAST_LANE.sub("", before) or first.path.absolute().parent.name
-            names = {"sample": sample, "unit": f"{before}*{after}", "tag": after}
-            for mate, index in zip(mates, indices, strict=True):
-                files[index] = replace(files[index], read=f"R{mate}", **names)
+            pair(indices, before, after)
+    with_pairs = {file.folder for file in files if file.has_read}
+    for folder, indices, before, after in empty:  # such as a failed lane: its neighbours decide
+        if folder in with_pairs and not any(files[index].has_read for index in indices):
+            pair(indices, before, after)
     _check_mates_are_not_apart(files, are_mates)
     return files
 
@@ -195,11 +205,17 @@ def _with_numbered_mates(files: Sequence[_File], are_mates: AreMates) -> list[_F
     for file in files:
         if file.read.isdecimal():
             series[file.folder, file.unit].append(file)
+    verdicts = {
+        key: are_mates(found[0].path, found[-1].path)
+        for key, found in series.items()
+        if {file.read for file in found} == {"1", "2"}
+    }
+    with_pairs = {folder for (folder, _), verdict in verdicts.items() if verdict}
     mates = {
         file.path
-        for found in series.values()
-        if {file.read for file in found} == {"1", "2"} and are_mates(found[0].path, found[-1].path)
-        for file in found
+        for key, verdict in verdicts.items()
+        if verdict or (verdict is None and key[0] in with_pairs)
+        for file in series[key]
     }
     if not mates:
         return [*files]

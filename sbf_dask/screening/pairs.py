@@ -89,7 +89,7 @@ def check_bam_flags(backend: Backend, chunk: Chunk, stored: Spans) -> None:
     )
 
 
-def are_mates(first: Path, second: Path) -> bool:
+def are_mates(first: Path, second: Path) -> bool | None:
     """Of two files whose names suggest it. Pipes cannot be looked into, so their names decide."""
     with suppress(InputError):
         one, other = FastxInput.of(first), FastxInput.of(second)
@@ -97,12 +97,16 @@ def are_mates(first: Path, second: Path) -> bool:
     return False
 
 
-def begin_as_mates(one: FastxInput, other: FastxInput) -> bool:
-    """Whether two files' first records have the names of mates, and are not the same reads."""
+def begin_as_mates(one: FastxInput, other: FastxInput) -> bool | None:
+    """Whether two files' first records have the names of mates, and are not the same reads.
+
+    None if neither has a record.
+    """
     backend = select_backend("cpu")
     pairs = MatedInput(((one, other),)).chunks(Cutting(_GLANCE_BYTES, _GLANCE_BYTES))
-    with closing(pairs), suppress(InputError, StopIteration):
-        chunks = next(pairs)
+    with closing(pairs), suppress(InputError):
+        if (chunks := next(pairs, None)) is None or not chunks[0].size:
+            return None
         sides = [backend.parse(chunk, 1, with_ids=True) for chunk in chunks]
         check_mates(backend, chunks, sides)
         return not np.array_equal(sides[0].letters, sides[1].letters)

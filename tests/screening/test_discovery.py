@@ -136,6 +136,18 @@ def test_mates_under_other_names_are_paired_if_their_reads_agree(tmp_path, names
     assert reads_and_mates(tmp_path, are_mates) == ((first, second), ())
 
 
+@pytest.mark.parametrize("empty", "12")
+@pytest.mark.parametrize("pattern", ["s_read#_L00{}.fq", "s_L00{}_read#.fq", "s_L00{}_#.fq"])
+def test_an_empty_lane_does_not_part_the_mates_of_the_others(tmp_path, pattern, empty):
+    lanes = " ".join(map(pattern.format, "12"))
+    touched(tmp_path, lanes)
+    assert reads_and_mates(tmp_path, are_mates)[1] == ()
+    full = pattern.format("12".replace(empty, ""))
+    (tmp_path / full.replace("#", "1")).write_text("@a/1\nAC\n+\nII\n")
+    (tmp_path / full.replace("#", "2")).write_text("@a/2\nGG\n+\nII\n")
+    assert spelled(tmp_path, *reads_and_mates(tmp_path, are_mates)) == lanes
+
+
 def test_mates_in_folders_of_their_own_are_not_taken_for_single_reads(tmp_path):
     touched(tmp_path, "R#/gut.fq R#/skin.fq")
     with pytest.raises(InputError, match=r"R1/gut\.fq and .*R2/gut\.fq begin as mates"):
