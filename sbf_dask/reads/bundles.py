@@ -1,7 +1,8 @@
 """Many small files as few chunks, so that no task is spent on a handful of reads.
 
 Files that are unusual in any way, or damaged, are read one by one instead. So a bundle changes no
-result and no error. A warning that all its files deserve, as of protein, names the first.
+result and no message of damage. A warning that all its files deserve, as of protein, names the
+first. Records stay whole, so one that is far larger than its file suggests can pass a memory cap.
 """
 
 import math
