@@ -119,7 +119,7 @@ class Deflater:
         sources, sizes, slots = (c_void_p(plan.data.ptr + 8 * count * row) for row in range(3))
         deflated, statuses = (c_void_p(row.data.ptr) for row in results)
         shape = c_size_t(block_bytes), c_size_t(count)
-        cupy.cuda.get_current_stream().synchronize()  # or it would hold up the calls behind it
+        cupy.cuda.get_current_stream().synchronize()  # the text and the plan must be there first
         with self._lock, self._stream as stream:
             on = c_void_p(stream.ptr)
             _call("GetTempSize", *shape[::-1], options, byref(scratch_bytes), c_size_t(size), on)
