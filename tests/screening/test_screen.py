@@ -44,6 +44,7 @@ def rows_of(report):
 @pytest.mark.parametrize("ending", ["fq", "fq.gz", "fq.zst", "fq.bz2", "fq.xz"])
 def test_a_pair_goes_where_either_mate_sends_it(host, mates, tmp_path, ending, monkeypatch):
     monkeypatch.setattr(screening, "_PIECE_BYTES", 3000)
+    monkeypatch.setattr(screening, "_BGZF_PIECE_BYTES", 3000)
     names = ("matched", "matched2", "unmatched", "unmatched2")
     outputs = {name: tmp_path / f"{name}.{ending}" for name in names}
     summary = screen(host, *mates, **outputs)

@@ -1,10 +1,9 @@
 """Copies of records under new titles, on the host, as kernels/rename.cu makes them."""
 
-from itertools import pairwise
-
 import numpy as np
 from numba import njit
 
+from sbf_dask.backends.cpu.pieces import record_pieces
 from sbf_dask.backends.titles import KEPT_TEXT_TAGS, Titles
 from sbf_dask.compiling import compiled
 from sbf_dask.reads.bam import NAME_OFFSET
@@ -35,8 +34,7 @@ def rename(
         )
         loop(frozen(text), plan, prefix, out, ends[rows])
 
-    firsts = np.searchsorted(targets, np.arange(0, targets[-1], _PIECE_BYTES)).tolist()
-    parallel_map(piece, pairwise(sorted({*firsts, len(starts)})))
+    parallel_map(piece, record_pieces(targets, _PIECE_BYTES))
     return None if np.any(ends < 0) else (out, targets[:-1], ends)
 
 

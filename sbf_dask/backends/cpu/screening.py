@@ -1,11 +1,10 @@
 """The steps of a screen on the host that need no filter, as kernels/screen.cu has them."""
 
-from itertools import pairwise
-
 import numpy as np
 from numba import njit
 
 from sbf_dask.backends.base import COUNTS
+from sbf_dask.backends.cpu.pieces import record_pieces
 from sbf_dask.backends.sums import FRACTION_STEPS, LENGTH_BINS, Summed, Totals
 from sbf_dask.compiling import compiled
 from sbf_dask.reads.codecs import BGZF_TEXT_BYTES, compress
@@ -142,11 +141,8 @@ def encode(
 
     BGZF stays on this thread: each block takes a turn at the GIL, and more threads only queue.
     """
-    is_bgzf = compression == ".gz"
     starts, sizes = np.ascontiguousarray(starts), stops - starts
     targets = np.concatenate([[0], np.cumsum(sizes)])
-    step = _BGZF_PIECE_BYTES if is_bgzf else _PIECE_BYTES
-    firsts = np.searchsorted(targets, np.arange(0, targets[-1], step)).tolist()
 
     def piece(bounds: tuple[int, int]) -> np.ndarray:
         rows, places = slice(*bounds), targets[bounds[0] : bounds[1] + 1] - targets[bounds[0]]
@@ -156,4 +152,6 @@ def encode(
             joined = gather(frozen(text), starts[rows], sizes[rows], places, places[-1])
         return np.frombuffer(compress(joined.data, compression), np.uint8)
 
-    return list((map if is_bgzf else parallel_map)(piece, pairwise(sorted({*firsts, len(sizes)}))))
+    if compression == ".gz":
+        return list(map(piece, record_pieces(targets, _BGZF_PIECE_BYTES)))
+    return parallel_map(piece, record_pieces(targets, _PIECE_BYTES))
