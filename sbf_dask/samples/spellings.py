@@ -56,7 +56,8 @@ NUMBER = re.compile(r"(?<=[._])\d+$|(?<=_runid_).+")
 LOOSE_BATCH = re.compile(_words(r"run\d+|(?:(?:file|reads?|f|r)?\d+|(?:xa)?[a-z])$"))
 FIRST_BATCH = re.compile(r"run0*1|(?<!\d)0*[01]$|a$")
 SMALL_NUMBER = re.compile(r"(?<!\d)\d\d?$")
-AFTER_RUN_ID = re.compile(r"_[0-9a-f]{8,40}_\d+$")  # a batch's number, in any MinKNOW's names
+# A batch's number, in any MinKNOW's names. Eight digits alone are more likely a date or a patient.
+AFTER_RUN_ID = re.compile(r"_(?:[0-9a-f]{40}|(?!\d{8})[0-9a-f]{8})_\d+$")
 NANOPORE_BATCH = re.compile(
     r"(?:.+_(?:pass|fail|skip)_(?P<alias>.+?)(?:_[0-9a-f]{8}){0,2}|(?:fastq|bam)_runid_.+)_\d+"
 )

@@ -212,6 +212,8 @@ def test_a_folder_does_not_join_two_indexes_of_one_lane():
         ("a/a.hg19.bam a/a.hg38.bam", "could be one sample or several"),
         ("P17/P17_DNA.bam P17/P17_RNA.bam", "could be one sample or several"),
         ("week12/MB24_00117.fq week12/MB24_00245.fq", "could be one sample or several"),
+        ("week12/ICU_20240312_00117.fq week12/ICU_20240312_00245.fq", "one sample or several"),
+        ("ward/ICU_202403121130_117.fq ward/ICU_202403121130_245.fq", "one sample or several"),
         ("20240312/20240312_MB2400117.fq 20240312/20240312_MB2400245.fq", "one sample or several"),
         ("0312/0312_ICU01.fq 0312/0312_NTC.fq", "could be one sample or several"),
         ("fastq_pass/all/ann.fq fastq_pass/all/bob.fq", "could be one sample or several"),
