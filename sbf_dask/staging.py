@@ -53,6 +53,7 @@ class ChunkMemory:
     cap_bytes: int | None = None
     largest_chunk: int = MAX_CHUNK_BYTES  # lowered where memory is short
     room: int | None = None  # that a user's cap leaves beside the tables
+    is_doubled: bool = False  # the default size of a chunk
 
     def __post_init__(self) -> None:
         if self.chunk_size is not None:
@@ -61,7 +62,8 @@ class ChunkMemory:
             whole_number("staging_memory", self.cap_bytes, 1 << 20, why=" bytes")
 
     def chunk_bytes(self, backend: str) -> int:
-        size = min(self.chunk_size or _default_chunk_bytes(backend), self.largest_chunk)
+        default = _default_chunk_bytes(backend) << self.is_doubled
+        size = min(self.chunk_size or default, self.largest_chunk)
         if self.cap_bytes is None:
             return size
         return min(size, self.cap_bytes // (SLOTS * _CAPPED_BYTES_PER_INPUT_BYTE))

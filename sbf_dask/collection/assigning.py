@@ -106,7 +106,7 @@ def _joined(
     table: CollectionTable, reads: Reads, first: int, count: int
 ) -> tuple[Symbols, JoinedReads, Array]:
     """Some reads of each side as one text, and its qualities."""
-    xp, letters, qualities, starts, size = table.backend.xp, [], [], [], 0
+    letters, qualities, starts, size = [], [], [], 0
     for number, records in enumerate(reads.sides):
         own, low, high = records.starts[first : first + count + 1], 0, records.symbols
         if count < len(records):
@@ -118,7 +118,9 @@ def _joined(
         size += high - low
 
     def whole(parts: Sequence[Array]) -> Array:
-        return xp.concatenate(parts) if len(parts) > 1 and len(parts[0]) else parts[0]
+        if len(parts) == 1 or not len(parts[0]):
+            return parts[0]
+        return table.backend.join([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
     symbols, bounds, sides = Symbols(whole(letters), size), whole(starts), len(reads.sides)
     joined = JoinedReads(

@@ -70,6 +70,10 @@ class Engine(ABC):
         """How this process cuts what it reads itself."""
         return cutting
 
+    def enlarge_chunks(self) -> None:
+        """Take larger chunks if there is memory to spare. A cluster keeps those of its layout."""
+        return
+
     def cutting(self, k: int | None = None, symbol_width: int = 1) -> ChunkOptions:
         """With no `k`, every record stays whole."""
         staging, name = self.staging, self.backend_name

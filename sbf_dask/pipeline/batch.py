@@ -23,6 +23,15 @@ class Labels(NamedTuple):
     texts: pa.Array
 
 
+class _Layout(NamedTuple):
+    """Where some reads of one side are, and where they go. Letters and qualities share it."""
+
+    sources: Array
+    lengths: Array
+    starts: Array
+    symbols: int
+
+
 @dataclass
 class Side:
     """One file's part of a batch. `records` has every record, with its length as it was read.
@@ -94,6 +103,7 @@ class Batch:
         self.findings: dict[str, object] = {}  # that a step leaves for later ones, under its key
         self.warnings: list[str] = []
         self._rows: Array | None = None
+        self._layouts: dict[tuple[int, int, bool], _Layout] = {}
         self._written: dict[bool, list[Spans]] = {}
 
     @classmethod
@@ -172,7 +182,7 @@ class Batch:
 
     def cut_to_inserts(self, inserts: trimming.Inserts) -> None:
         """Note what `find_inserts` has done to `as_read`. Reads are still written whole."""
-        self.inserts = inserts
+        self.inserts, self._layouts = inserts, {}
         for number, side in enumerate(self.sides):
             side.lengths = inserts.lengths[number]
 
@@ -185,7 +195,7 @@ class Batch:
 
     def set_fates(self, fates: Array) -> None:
         """Give every record a `Fate`, as uint8 in output order. Mates must get the same."""
-        self.fate, self.is_all_in, self._rows = fates, False, None
+        self.fate, self.is_all_in, self._rows, self._layouts = fates, False, None, {}
 
     def add_columns(self, columns: Mapping[str, Array | Labels]) -> None:
         """Offer the report a value for each of `reads()`, in output order."""
@@ -218,15 +228,21 @@ class Batch:
 
     def _laid_out(self, side: Side, letters: Array, width: int, rows: Array | None) -> Records:
         """Lay out anew the letters, or the qualities, that one side keeps in some rows."""
-        backend, whole, sides = self.backend, side.records, len(self.sides)
         if rows is None and width == 1:
-            return replace(whole, letters=letters, lengths=side.lengths)
-        sources, lengths = whole.starts[:-1], side.lengths
+            return replace(side.records, letters=letters, lengths=side.lengths)
+        if (key := (id(side), width, rows is None)) not in self._layouts:
+            self._layouts[key] = self._layout(side, width, rows)
+        sources, lengths, starts, symbols = self._layouts[key]
+        targets = starts if width == 1 else starts * width
+        gathered = self.backend.gather(letters, sources, lengths, targets, symbols * width)
+        return Records(gathered, starts, lengths, symbols, side.records.longest)
+
+    def _layout(self, side: Side, width: int, rows: Array | None) -> _Layout:
+        backend, sides = self.backend, len(self.sides)
+        sources, lengths = side.records.starts[:-1], side.lengths
         if rows is not None:
             rows = rows[::sides] // sides
             sources, lengths = sources[rows], lengths[rows]
         starts = backend.xp.zeros(len(lengths) + 1, np.int64)
         starts[1:] = backend.xp.cumsum(lengths // width + 1)
-        symbols = int(backend.download(starts[-1:])[0])
-        gathered = backend.gather(letters, sources, lengths, starts * width, symbols * width)
-        return Records(gathered, starts, lengths, symbols, whole.longest)
+        return _Layout(sources, lengths, starts, int(backend.download(starts[-1:])[0]))

@@ -108,6 +108,7 @@ class Step(ABC, Generic[Share]):
     key: ClassVar[str]  # of its outcome, and of its section in a sample's JSON
     is_report: ClassVar[bool] = False  # so it needs the reads' ids, and the columns
     writes_reads: ClassVar[bool] = False  # so its targets may be named as sequences
+    wants_large_chunks: ClassVar[bool] = False  # since a share costs the host much at any size
 
     @abstractmethod
     def __call__(self, batch: Batch, context: Context) -> Share:

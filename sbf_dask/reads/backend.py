@@ -59,8 +59,13 @@ class Decoder(Protocol):
 class RecordFinder(Protocol):
     """Where the records of a text begin."""
 
-    def find_records(self, data: Array, kind: Format, is_final: bool) -> RecordStarts:
-        """The same on every back end. Unless `is_final`, a record that may go on is left out."""
+    def find_records(
+        self, data: Array, kind: Format, is_final: bool, most_lines: int | None = None
+    ) -> RecordStarts:
+        """The same on every back end. Unless `is_final`, a record that may go on is left out.
+
+        With more line feeds than `most_lines`, it raises `TooManyLines` and takes no memory.
+        """
 
     def find_bam_records(self, data: Array) -> Array:
         """Where each starts, and the last one stops: at one that is cut short, or not valid."""

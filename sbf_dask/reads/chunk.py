@@ -143,6 +143,10 @@ class RecordStarts(NamedTuple):
     problem: tuple[int, str] | None = None  # in the next record: the line feeds before it, and what
 
 
+class TooManyLines(Exception):
+    """A text has more lines than its reader has memory for."""
+
+
 class ChunkError(InputError):
     """A `ParseError` whose place still counts from the chunk: records and lines before it there.
 

@@ -11,6 +11,10 @@ _SAMPLE_BYTES = 4096
 _MOST_SAMPLES = 16
 
 
+def most_lines_in(size: int, kind: Format) -> int:
+    return size // _LINE_BYTES[kind]
+
+
 def chunk_bytes_for(window: Window, kind: Format, start: int, size: int) -> int:
     """How many bytes from `start` cost what `size` ordinary ones do, judged from even samples.
 

@@ -6,12 +6,14 @@ from types import ModuleType
 
 import numpy as np
 
-from sbf_dask.reads.chunk import Format, RecordStarts
+from sbf_dask.reads.chunk import Format, RecordStarts, TooManyLines
 from sbf_dask.reads.gzip_ranges import pieces_with_restarts
 from sbf_dask.reads.restarts import RestartPoint
 from sbf_dask.reads.small_files import Joined, SmallFile, decode_files
 from sbf_dask.reads.streams import Piece, RawInput, decode_on_host, inflating_threads
 from sbf_dask.reads.text import BgzfText, MemoryText, Text
+
+_COUNTED_BYTES = 1 << 20  # at a time, so that they stay in the cache
 
 
 class HostReading:
@@ -47,9 +49,13 @@ class HostReading:
         else:
             yield from decode_on_host(stored, piece_bytes)
 
-    def find_records(self, data: np.ndarray, kind: Format, is_final: bool) -> RecordStarts:
+    def find_records(
+        self, data: np.ndarray, kind: Format, is_final: bool, most_lines: int | None = None
+    ) -> RecordStarts:
         from sbf_dask.reads.parser import find_records  # Numba is slow to import
 
+        if most_lines is not None and _line_feeds_in(data) > most_lines:
+            raise TooManyLines
         return find_records(data, kind, is_final)
 
     def find_bam_records(self, data: np.ndarray) -> np.ndarray:
@@ -69,6 +75,11 @@ class HostReading:
         self, files: Sequence[SmallFile], fetched: None, most_bytes: int
     ) -> Joined | None:
         return decode_files(files, most_bytes, self.join)
+
+
+def _line_feeds_in(data: np.ndarray) -> int:
+    starts = range(0, len(data), _COUNTED_BYTES)
+    return sum(int(np.count_nonzero(data[at : at + _COUNTED_BYTES] == ord("\n"))) for at in starts)
 
 
 def _bgzf_pieces(text: BgzfText, piece_bytes: int) -> Generator[Piece, None, None]:

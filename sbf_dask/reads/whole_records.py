@@ -3,14 +3,15 @@
 import re
 from collections import deque
 from collections.abc import Generator
+from contextlib import suppress
 from functools import partial
 
 from sbf_dask.errors import InputError, ParseError
 from sbf_dask.reads import bam
 from sbf_dask.reads.aligned import is_aligned, unaligned
-from sbf_dask.reads.chunk import Array, BamRecords, Chunk, ChunkError, RecordStarts
+from sbf_dask.reads.chunk import Array, BamRecords, Chunk, ChunkError, RecordStarts, TooManyLines
 from sbf_dask.reads.chunker import ChunkOptions, refuse_record
-from sbf_dask.reads.density import chunk_bytes_for
+from sbf_dask.reads.density import chunk_bytes_for, most_lines_in
 from sbf_dask.reads.last_record import completed
 from sbf_dask.reads.sniffing import HEAD_BYTES, Start, quoted_id, sniff
 from sbf_dask.reads.text import StoredFile
@@ -97,14 +98,17 @@ class RecordCutter:
 
     def look(self, least: int) -> int:
         """How many records the next `wanted` bytes hold: fewer than `least` only at the end."""
-        size = max(self.wanted, 1)
-        if not self.header:
-            size = chunk_bytes_for(self._window, self._start.format, self._position, size)
+        size, kind = max(self.wanted, 1), self._start.format
+        with suppress(TooManyLines):
+            return self._look(least, size, most_lines_in(size, kind))
+        return self._look(least, chunk_bytes_for(self._window, kind, self._position, size), None)
+
+    def _look(self, least: int, size: int, most_lines: int | None) -> int:
         while True:
             data = self._window.joined(self._position, self._position + size)
             is_final = len(data) < size
             with self._backend.slot("cut"):
-                found = self._find(data, is_final)
+                found = self._find(data, is_final, most_lines)
             self._seen, count = (data, found, is_final), len(found.offsets) - 1
             if count >= least:
                 return count
@@ -119,11 +123,11 @@ class RecordCutter:
                 raise error
             size = min(2 * size, offset + self._record_bytes)
 
-    def _find(self, data: Array, is_final: bool) -> RecordStarts:
+    def _find(self, data: Array, is_final: bool, most_lines: int | None) -> RecordStarts:
         if self.header:
             offsets = self._backend.find_bam_records(data)
             return RecordStarts(offsets, offsets)  # BAM has no lines, and no message gives one
-        return self._backend.find_records(data, self._start.format, is_final)
+        return self._backend.find_records(data, self._start.format, is_final, most_lines)
 
     def _check_next(self, found: RecordStarts, size: int, is_final: bool) -> None:
         """The record that follows those found in `size` bytes."""

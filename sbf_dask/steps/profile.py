@@ -45,6 +45,7 @@ class ProfileReads(Step[list[Sums]]):
     """
 
     key = "profile"
+    wants_large_chunks = True
 
     kinship: Kinship = field(repr=False)
     rank: str

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sbf_dask import Config, ExactIndex, Filter, screen_samples, staging
+from sbf_dask import Collection, Config, ExactIndex, Filter, screen_samples, staging
 from sbf_dask.backends import select_backend
 from sbf_dask.engine.local import LocalEngine
 from sbf_dask.reads.mates import MatedInput
@@ -42,6 +42,23 @@ def test_chunks_fit_beside_all_tables_and_use_most_of_what_is_left(sizes):
     with filter_of(sizes[0]) as first, filter_of(sizes[1]) as second:
         assert 45 < reserved(first.resident.engine(second.resident)) <= 55
         assert 45 < reserved(first.resident.engine()) <= 55
+
+
+@pytest.mark.parametrize(
+    ("taken", "given", "chunk"),
+    [(1, {}, 4), (120, {}, 2), (1, {"chunk_size": MIB}, 1), (1, {"worker_memory": 100 * MIB}, 2)],
+)
+def test_a_profile_doubles_its_chunks_only_with_memory_to_spare(monkeypatch, taken, given, chunk):
+    monkeypatch.setattr(staging, "_GPU_CHUNK_BYTES", 2 * MIB)
+    Path("g.fa").write_bytes(fasta([("g", random_text(1, 3000))]))
+    Collection.build(["g.fa"], "g.sbc", "cpu").close()
+    sizes, chunks = [], MatedInput.chunks
+    monkeypatch.setattr(
+        MatedInput, "chunks", lambda self, how: sizes.append(how.chunk_bytes) or chunks(self, how)
+    )
+    with filter_of(taken), Collection.load("g.sbc", "gpu", **given) as collection:
+        assert collection.profile("g.fa").matched_records == 1
+    assert sizes == [chunk * MIB]
 
 
 def test_a_job_with_no_table_fits_the_card():

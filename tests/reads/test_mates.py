@@ -10,6 +10,7 @@ import pytest
 from sbf_dask import Config, Filter, screen
 from sbf_dask.backends import select_backend
 from sbf_dask.errors import InputError, ParseError
+from sbf_dask.reads.chunk import TooManyLines
 from sbf_dask.reads.chunker import ChunkOptions
 from sbf_dask.reads.inputs import FastxInput
 from sbf_dask.reads.mates import MatedInput
@@ -184,6 +185,17 @@ def test_both_back_ends_find_the_same_records_in_any_beginning_of_a_file(seed):
             offsets, lines = (device.download(each).tolist() for each in found[:2])
         assert (offsets, found.problem) == (expected[0].tolist(), problem)
         assert lines[: len(lines) - is_final] == expected[1].tolist()[: len(lines) - is_final]
+
+
+@pytest.mark.parametrize("ending", [b"\n", b""])
+def test_a_limit_on_lines_counts_line_feeds_on_either_back_end(backend, ending):
+    device, text = select_backend(backend), b"@a\nAC\n+\nFF\n@b\nG\n+\nF" + ending
+    with device.slot():
+        data, feeds = device.load(MemoryText(np.frombuffer(text, np.uint8))), text.count(b"\n")
+        found = device.find_records(data, "fastq", True, most_lines=feeds)
+        assert device.download(found.offsets).tolist() == [0, 11, len(text)]
+        with pytest.raises(TooManyLines):
+            device.find_records(data, "fastq", True, most_lines=feeds - 1)
 
 
 def test_mates_in_different_formats_are_refused(cut):

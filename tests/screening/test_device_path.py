@@ -129,7 +129,7 @@ def test_a_run_says_when_the_host_did_much_of_the_work(host, tmp_path, caplog, s
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="an emulated GPU fails as a CPU does")
-def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_path):
+def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_path, caplog):
     files = [saved(tmp_path / f"{n}.gz", fastq(side) * 200) for n, side in enumerate(MATES)]
     host.save(tmp_path / "host.sbf")
     outputs, done = {name: tmp_path / f"{name}.gz" for name in ("unmatched", "unmatched2")}, []
@@ -141,11 +141,12 @@ def test_a_worker_killed_in_the_middle_of_a_stream_changes_no_output(host, tmp_p
 
         def kill_all_once(size):
             done.append(size)
-            for process in workers * (len(done) == 3):
+            for process in workers * (len(done) == 1):
                 os.kill(process, signal.SIGKILL)
 
         screen(shared, *files, **outputs, progress=kill_all_once)
-    assert len(done) > 3 + 8 * 2  # more than were in flight
+    assert 0 < done[0] < sum(file.stat().st_size for file in files)
+    assert "restoring the filter" in caplog.text
     assert [content(path) for path in outputs.values()] == [
         fastq(without_host(side)) * 200 for side in MATES
     ]
@@ -188,7 +189,8 @@ def test_real_pairs_take_the_device_path(shared_data, tmp_path, without_the_host
         pytest.skip("too slow on an emulated GPU")
     files = [shared_data / f"reads/sars_cov_2_illumina_R{mate}.fq.gz" for mate in (1, 2)]
     names = ("matched", "matched2", "unmatched", "unmatched2")
-    outputs = {name: tmp_path / f"{name}.fq.gz" for name in names}
+    # For a name that states a format, the host would look at the input's start before the job.
+    outputs = {name: tmp_path / f"{name}.gz" for name in names}
 
     def written(backend):
         virus = Filter.from_fastx(shared_data / "refs/sars_cov_2.fa.gz", backend=backend)

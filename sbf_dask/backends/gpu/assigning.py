@@ -1,6 +1,7 @@
 """`AssigningKernels` on the GPU: one launcher per CUDA kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import cupy
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from sbf_dask.backends.assigning import KMERS, Calls, Fragments, JoinedReads, Marks, Table
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu.program import Program
+from sbf_dask.backends.gpu.streams import Background
 from sbf_dask.backends.gpu.transfers import download
 from sbf_dask.backends.sums import LENGTH_BINS
 from sbf_dask.config import Config
@@ -18,6 +20,7 @@ _WARPS = 4
 class GpuAssigningKernels:
     def __init__(self, config: Config) -> None:
         self._program = Program("collection/assign.cu", **config.kernel_defines())
+        self._background = Background()
 
     def list_reads(self, reads: JoinedReads, positions: Array) -> tuple[Array, Array]:
         starts, lengths, kmers, sides = reads
@@ -42,19 +45,21 @@ class GpuAssigningKernels:
         qualities = fragments.qualities if len(fragments.qualities) else None
         tables = [part for keys, rows in marks for part in (keys, rows, len(keys) - 1)]
         others = [fragments.letters, qualities, fragments.is_later, *calls, *tables]
-        self._launch("assign", fragments, len(calls.classes), others)
+        launch = self._launcher("assign", fragments, len(calls.classes))
+        with self._background.launching():
+            launch(*others)
 
     def list_members(
         self, fragments: Fragments, calls: Calls, chosen: Array, firsts: Array, members: Array
     ) -> None:
-        self._launch("list_members", fragments, len(chosen), [calls.calls, chosen, firsts, members])
+        self._launcher("list_members", fragments, len(chosen))(calls.calls, chosen, firsts, members)
 
-    def _launch(self, kernel: str, fragments: Fragments, count: int, others: list[object]) -> None:
-        """A warp takes each of `count` fragments."""
+    def _launcher(self, kernel: str, fragments: Fragments, count: int) -> Callable[..., None]:
+        """A warp takes each of `count` fragments. The result takes the kernel's own arguments."""
         begins, sizes, entries = fragments.found
         cursors = cupy.empty(len(sizes), np.uint32)
         reads = fragments.reads, count, fragments.mates
         seeds = fragments.shapes, fragments.positions, begins, sizes, cursors, entries
         rule = fragments.references, fragments.size_bits, fragments.least_evidence
         blocks = -(-count // _WARPS)
-        self._program.launch(kernel, blocks, 32 * _WARPS, *reads, *seeds, *rule, *others)
+        return partial(self._program.launch, kernel, blocks, 32 * _WARPS, *reads, *seeds, *rule)

@@ -170,10 +170,12 @@ class GpuBackend:
     def decode(self, stored: RawInput, piece_bytes: int) -> Generator[Piece, None, None]:
         return decoding.decode(stored, piece_bytes, self.slot)
 
-    def find_records(self, data: Array, kind: Format, is_final: bool) -> RecordStarts:
+    def find_records(
+        self, data: Array, kind: Format, is_final: bool, most_lines: int | None = None
+    ) -> RecordStarts:
         if not len(data):
             return RecordStarts(*cupy.zeros((2, 1), np.int64))
-        if found := parser.find_records(data, kind, is_final):
+        if found := parser.find_records(data, kind, is_final, most_lines):
             return found
         offsets, lines, problem = HostReading().find_records(self.download(data), kind, is_final)
         return RecordStarts(self.upload(offsets), self.upload(lines), problem)

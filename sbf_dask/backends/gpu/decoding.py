@@ -24,7 +24,7 @@ Slot = Callable[[str], AbstractContextManager[None]]
 
 _USUAL_RATIO = 4
 _RESTARTS = 16  # of a batch, so that another worker inflates little before its range
-_PIECES = 16  # of a chunk, so that the first in line has all the copying threads
+_LARGE_TEXT_BYTES = 96 << 20  # it keeps the copying threads busy with pieces of twice the size
 
 
 def load(text: Text, prefix: bytes = b"", core_share: float = 0.75) -> Array:
@@ -44,7 +44,7 @@ def load(text: Text, prefix: bytes = b"", core_share: float = 0.75) -> Array:
     data = byte_buffer(len(prefix) + text.size)
     if prefix:
         data[: len(prefix)] = head[0]
-    piece_bytes = max(text.size // _PIECES, PIECE_BYTES)
+    piece_bytes = PIECE_BYTES * (2 if text.size >= _LARGE_TEXT_BYTES else 1)
     with text.reader() as read:
         transfers.fill(data[len(prefix) :], read, piece_bytes, ceil(core_share * core_count()))
     return data

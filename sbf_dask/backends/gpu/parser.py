@@ -17,6 +17,7 @@ from sbf_dask.reads.chunk import (
     Format,
     Records,
     RecordStarts,
+    TooManyLines,
 )
 
 
@@ -61,9 +62,11 @@ def _gather_letters(
     return letters
 
 
-def find_records(text: Array, kind: Format, is_final: bool) -> RecordStarts | None:
+def find_records(
+    text: Array, kind: Format, is_final: bool, most_lines: int | None
+) -> RecordStarts | None:
     """None means that the host parser must do it, as it must if there is no whole record."""
-    line_starts, status, lacks_feed = _find_lines(text)
+    line_starts, status, lacks_feed = _find_lines(text, most_lines)
     lines = len(line_starts) - 1
     if kind == "fastq":
         count = (lines - (lacks_feed and not is_final)) // 4
@@ -102,7 +105,7 @@ def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Re
     )
 
 
-def _find_lines(text: Array) -> tuple[Array, Array, bool]:
+def _find_lines(text: Array, most: int | None = None) -> tuple[Array, Array, bool]:
     """Where each starts and the last ends, a new status, and whether the last has no line feed."""
     groups, fields = len(text) // GROUP_BYTES + 1, len(_Status._fields)
     masks, befores = cupy.empty(groups, np.uint64), cupy.empty(groups, np.uint32)
@@ -110,6 +113,8 @@ def _find_lines(text: Array) -> tuple[Array, Array, bool]:
     status, totals = zeros[:fields], zeros[fields:]
     _run("find_line_feeds", groups, text, len(text), masks, befores, status, totals)
     found = _Status.read(status)
+    if most is not None and found.lines - found.lacks_feed > most:
+        raise TooManyLines
     line_starts = _items(found.lines + 1)
     _run("list_lines", groups, masks, befores, groups, line_starts)
     return line_starts, status, bool(found.lacks_feed)

@@ -6,10 +6,14 @@ stays small if each stream does the same work again and again.
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import cupy
 
 _SHARED_ROLE = "cut"  # its kernels are brief, and it makes the text of all chunks in flight
+# Lower numbers go first. All chunks wait for the one that is being cut.
+_CUTTING_PRIORITY, _USUAL_PRIORITY, _BACKGROUND_PRIORITY = -2, -1, 0
 
 
 class Streams:
@@ -24,7 +28,8 @@ class Streams:
         with self._lock:
             idle, thread = self._idle[role], threading.get_ident()
             if not idle:
-                idle.append((thread, cupy.cuda.Stream(non_blocking=True)))
+                priority = _CUTTING_PRIORITY if role == _SHARED_ROLE else _USUAL_PRIORITY
+                idle.append((thread, cupy.cuda.Stream(non_blocking=True, priority=priority)))
             if role == _SHARED_ROLE:
                 return idle[0][1]
             users = [user for user, _ in idle]
@@ -34,3 +39,23 @@ class Streams:
         if role != _SHARED_ROLE:
             with self._lock:
                 self._idle[role].append((threading.get_ident(), stream))
+
+
+class Background:
+    """For a long kernel. On its job's stream, it would keep other jobs' brief kernels waiting."""
+
+    def __init__(self) -> None:
+        self._stream = cupy.cuda.Stream(non_blocking=True, priority=_BACKGROUND_PRIORITY)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        """What is launched inside keeps its place in the current stream. Allocate nothing there."""
+        own = cupy.cuda.get_current_stream()
+        with self._lock:
+            self._stream.wait_event(own.record())
+            try:
+                with self._stream:
+                    yield
+            finally:
+                own.wait_event(self._stream.record())

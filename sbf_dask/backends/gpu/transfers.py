@@ -39,9 +39,9 @@ def pinned(size: int) -> np.ndarray:
     return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(size, _TINY_BYTES)), np.uint8, size)
 
 
-def copy_bytes(target: int, source: int, size: int) -> None:
+def copy_bytes(target: int, source: int, size: int, stream: cupy.cuda.Stream | None = None) -> None:
     """Queue a copy between addresses. CuPy's own take a second turn at the GIL, for a check."""
-    runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream()
+    runtime, stream = cupy.cuda.runtime, stream or cupy.cuda.get_current_stream()
     runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream.ptr)
 
 
@@ -50,11 +50,11 @@ def download(array: Array) -> np.ndarray:
         array = cupy.ascontiguousarray(array)
     host = np.empty(array.shape, array.dtype)
     target = host.reshape(-1).view(np.uint8)
-    buffer = pinned(min(host.nbytes, _PIECE_BYTES) or 1)
+    buffer, stream = pinned(min(host.nbytes, _PIECE_BYTES) or 1), cupy.cuda.get_current_stream()
     for at in range(0, host.nbytes, len(buffer)):
         size = min(len(buffer), host.nbytes - at)
-        copy_bytes(buffer.ctypes.data, array.data.ptr + at, size)
-        cupy.cuda.get_current_stream().synchronize()
+        copy_bytes(buffer.ctypes.data, array.data.ptr + at, size, stream)
+        stream.synchronize()
         target[at : at + size] = buffer[:size]
     return host
 
@@ -93,9 +93,9 @@ def fill(
     piece_bytes: int = _PIECE_BYTES,
     threads: int = 0,
 ) -> None:
-    def copy(piece: Array, buffer: np.ndarray, offset: int) -> None:
+    def copy(buffer: np.ndarray, offset: int) -> None:
         read(buffer, offset)
-        piece.set(buffer, stream)
+        copy_bytes(target.data.ptr + offset, buffer.ctypes.data, len(buffer), stream)
         stream.synchronize()
 
     stream = cupy.cuda.get_current_stream()
@@ -103,20 +103,27 @@ def fill(
 
 
 def drain(source: Array, write: Callable[[np.ndarray, int], None]) -> None:
+    def copy(buffer: np.ndarray, offset: int) -> None:
+        copy_bytes(buffer.ctypes.data, source.data.ptr + offset, len(buffer), stream)
+        stream.synchronize()
+        write(buffer, offset)
+
     stream = cupy.cuda.get_current_stream()
-    _in_pieces(source, lambda piece, buffer, offset: write(piece.get(stream, out=buffer), offset))
+    _in_pieces(source, copy)
 
 
 def _in_pieces(
     array: Array,
-    copy: Callable[[Array, np.ndarray, int], None],
+    copy: Callable[[np.ndarray, int], None],
     piece_bytes: int = _PIECE_BYTES,
     threads: int = 0,
 ) -> None:
+    """`array` is contiguous bytes. `copy` gets a pinned buffer for each piece, and its offset."""
+
     def one(offset: int) -> None:
         with cupy.cuda.Device(array.device.id):
-            piece = array[offset : offset + piece_bytes]
-            copy(piece, pinned(len(piece)), offset)
+            copy(pinned(min(piece_bytes, len(array) - offset)), offset)
 
+    assert array.itemsize == 1 and array.flags.c_contiguous
     piece_bytes = min(piece_bytes, _largest_piece.get())
     parallel_map(one, range(0, len(array), piece_bytes), threads)
