@@ -94,6 +94,9 @@ def assert_all_end(processes):
 @pytest.fixture(scope="module")
 def cluster(backend, tmp_path_factory):
     with connect(ClusterOptions(backend, workers=2)) as client:
+        # On a busy host, a first job can take longer to start than the tests' short deadlines.
+        with DistributedFilter(Config(), 8 * SIZE_BYTES, client, backend) as first:
+            first.insert_sequence("ACGT" * 20)
         tls = tls_arguments(client.security, "client", tmp_path_factory.mktemp("keys"))
         yield client, ["--scheduler", client.scheduler.address, "--backend", backend, *tls]
 
