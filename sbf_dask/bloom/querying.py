@@ -116,6 +116,8 @@ class FastxQuery:
         self, with_ids: bool, form: LineForm | None = None, most: int = _BATCH_ROWS
     ) -> Generator[Rows, None, None]:
         records, unjudged = 0, np.zeros(LENGTH_BINS, np.int64)
+        if not with_ids:
+            self.engine.enlarge_chunks()
         cutting = self._cutting()
         if with_ids:
             cutting = replace(cutting, chunk_bytes=min(cutting.chunk_bytes, _REPORT_CHUNK_BYTES))

@@ -248,7 +248,7 @@ def _text_chunk(
     if (is_lacking := (last_bytes != LINE_FEED) & (sizes > 0)).any():
         data = with_line_feeds(data, sizes, is_lacking, backend)
         bounds = _bounds(sizes + is_lacking)
-    offsets, lines, problem = backend.find_records(data, kind, is_final=True)
+    offsets, lines, problem, _ = backend.find_records(data, kind, is_final=True)
     if problem or (firsts := _records_at(bounds, offsets, backend)) is None:
         return None
     around = np.stack([firsts - 1, firsts])

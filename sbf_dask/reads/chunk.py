@@ -69,6 +69,7 @@ class Chunk:
     seems_interleaved: bool = False  # by the first reads of a pipe
     hard_clipped: int = 0  # reads of its aligned input; one of the last chunks has the count
     in_file: Text | None = None  # the text, or BAM's records, as another process can read them
+    line_starts: Array | None = None  # with the end, on the GPU that holds the text
 
     @property
     def prefix(self) -> bytes:
@@ -141,6 +142,7 @@ class RecordStarts(NamedTuple):
     offsets: Array
     lines: Array  # the line feeds before each
     problem: tuple[int, str] | None = None  # in the next record: the line feeds before it, and what
+    line_starts: Array | None = None  # which a GPU keeps, so that parsing need not find them again
 
 
 class TooManyLines(Exception):

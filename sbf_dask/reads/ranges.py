@@ -50,4 +50,4 @@ def range_of(chunk: Chunk, sources: Mapping[str, FastxInput]) -> Range | None:
     if chunk.in_file is None or chunk.added:
         return None
     bam = chunk.bam and chunk.bam._replace(data=chunk.in_file)
-    return TextRange(replace(chunk, text=chunk.in_file, bam=bam))
+    return TextRange(replace(chunk, text=chunk.in_file, bam=bam, line_starts=None))

@@ -152,6 +152,7 @@ class RecordCutter:
         self._window.drop(self._position)
         before, self._stored_position = self._stored_position, self._window.stored_position()
         text, stored = backend.hold(data[:size]), None
+        line_starts = None if is_final else found.line_starts  # a last line may lack its feed
         if self.header:
             stored = BamRecords(self.header, text)
             with backend.slot("cut"):
@@ -168,6 +169,7 @@ class RecordCutter:
             bam=stored,
             hard_clipped=self._clipped.pop() if self._clipped else 0,
             in_file=in_file,
+            line_starts=None if line_starts is None else line_starts[: lines + 1],
         )
         self.records, self._lines = self.records + count, self._lines + lines
         if is_final and count and size == len(data) and not self.header:

@@ -179,7 +179,7 @@ def test_both_back_ends_find_the_same_records_in_any_beginning_of_a_file(seed):
     records[11] = rng.choice([b"\n", b"", b" \n"]) + records[11].replace(b"+\n\n", b"+\n")
     text = np.frombuffer(b"".join(records).replace(b"\n", [b"\n", b"\r\n"][seed % 2]), np.uint8)
     for size, is_final in itertools.product(range(len(text) + 1), (False, True)):
-        *expected, problem = host.find_records(text[:size], kind, is_final)
+        *expected, problem, _ = host.find_records(text[:size], kind, is_final)
         with device.slot():
             found = device.find_records(device.load(MemoryText(text[:size])), kind, is_final)
             offsets, lines = (device.download(each).tolist() for each in found[:2])

@@ -177,8 +177,8 @@ class GpuBackend:
             return RecordStarts(*cupy.zeros((2, 1), np.int64))
         if found := parser.find_records(data, kind, is_final, most_lines):
             return found
-        offsets, lines, problem = HostReading().find_records(self.download(data), kind, is_final)
-        return RecordStarts(self.upload(offsets), self.upload(lines), problem)
+        found = HostReading().find_records(self.download(data), kind, is_final)
+        return RecordStarts(self.upload(found.offsets), self.upload(found.lines), found.problem)
 
     find_bam_records = staticmethod(bam.find_records)
     spell_fastq = staticmethod(bam.spell_fastq)

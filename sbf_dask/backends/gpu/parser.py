@@ -84,12 +84,16 @@ def find_records(
         _run(
             "fasta_starts", count + 1, len(text), line_starts, titles, lines, count, offsets, firsts
         )
-    return RecordStarts(offsets, firsts) if count and not download(status)[0] else None
+    is_regular = count and not download(status)[0]
+    return RecordStarts(offsets, firsts, line_starts=line_starts) if is_regular else None
 
 
 def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Records | None:
     """Parse `text`, a `byte_buffer` of the chunk. None means that the host parser must do it."""
-    line_starts, status, lacks_feed = _find_lines(text)
+    if (line_starts := chunk.line_starts) is None:
+        line_starts, status, lacks_feed = _find_lines(text)
+    else:
+        status, lacks_feed = cupy.zeros(len(_Status._fields), np.uint64), False
     parse = _parse_fastq if chunk.format == "fastq" else _parse_fasta
     if (records := parse(text, line_starts, width, status)) is None:
         return None
@@ -100,7 +104,7 @@ def parse_on_device(chunk: Chunk, text: Array, width: int, with_ids: bool) -> Re
     return replace(
         records,
         longest=found.longest,
-        line_feeds=found.lines - lacks_feed - chunk.prefix.count(b"\n"),
+        line_feeds=len(line_starts) - 1 - lacks_feed - chunk.prefix.count(b"\n"),
         ids=ids and (gather(text, ids, found.id_bytes), ids[2]),
     )
 
