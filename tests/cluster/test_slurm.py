@@ -140,6 +140,8 @@ def test_a_plate_on_a_sharded_filter_outlives_a_cancelled_job(folder):
     plate = ["screen", "expected.sbf", "--samples=plate.csv", "--reports=tsv.gz", "--rename"]
     subprocess.run(["sbf-dask", *plate, "--outdir=alone"], check=True)
     job = submit(*plate, "--outdir=out", "--chunk-size=1KiB", "--placement=sharded")
+    # Before it submits anything, the command tries its outputs with hidden files of the same kind.
+    wait_until(lambda: not queue_is_empty())
     wait_until(lambda: any(Path("out").glob(".*.partial")) or job.poll() is not None, 120)
     victim = output("squeue", "--noheader", "--format=%i").split()[0]
     subprocess.run(["scancel", "--signal=KILL", "--full", victim], check=True)
