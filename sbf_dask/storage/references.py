@@ -61,9 +61,3 @@ class References:
     @cached_property
     def grid(self) -> np.ndarray:
         return grid_of(self.spans)
-
-    def usable_of(self, reference: int) -> np.ndarray:
-        """Whether each of one reference's points is usable."""
-        first, stop = self.grid[reference : reference + 2, 0].tolist()
-        bits = np.unpackbits(self.usable[first // 8 : -(-stop // 8)], bitorder="little")
-        return bits[first % 8 :][: stop - first].view(np.bool_)

@@ -135,7 +135,7 @@ def test_format_2_is_as_documented():
         usable[number][point] |= bool(second) and (number < 3 or abs(offset - 256) <= 5)
     bits = np.packbits(np.concatenate(usable), bitorder="little")
     assert tables["usable_points"] == bits.tobytes()
-    assert [stored.references.usable_of(number).tolist() for number in range(5)] == usable
+    assert stored.references.usable.tobytes() == bits.tobytes()
 
 
 def test_format_2_opens_with_its_species_and_their_ids(tmp_path, backend):
