@@ -18,10 +18,10 @@ from sbf_dask.cli.help import SectionedCommand
 from sbf_dask.cli.options import Size, job_options
 from sbf_dask.cli.results import percent
 from sbf_dask.cli.session import JobOptions
-from sbf_dask.cli.worker_count import Demand, text_bytes
+from sbf_dask.cli.worker_count import Demand
 from sbf_dask.config import Config, shards_for
 from sbf_dask.errors import UsageError, size_text
-from sbf_dask.reads.inputs import fastx_inputs
+from sbf_dask.reads.inputs import fastx_inputs, text_bytes
 from sbf_dask.storage.atomic import check_outputs, reserved
 from sbf_dask.storage.filter_file import FilterFile
 from sbf_dask.system.interrupts import last_step

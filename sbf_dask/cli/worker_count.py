@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sbf_dask.reads.inputs import FastxInput
+from sbf_dask.reads.inputs import FastxInput, text_bytes
 from sbf_dask.storage.atomic import Target, is_stream
 
 _CLUSTER_SECONDS = 2.0
 _HOST_BYTES_PER_SECOND = 25e9  # from the page cache to all the GPUs of a host
 _PASS_BYTES_PER_SECOND = 10e9  # of text
 _HELPER_SHARE, _MOST_GAIN = 0.6, 2.5  # a helper inflates its ranges again, behind the one reader
-_TEXT_PER_COMPRESSED_BYTE = 4
 _STAGING_BYTES = 2 << 30
 _CLEAR_GAIN = 1.1
 
@@ -27,15 +26,6 @@ class Piece(NamedTuple):
 
     seconds: float  # on one GPU
     can_be_shared: bool
-
-
-def text_bytes(sources: Iterable[FastxInput]) -> int:
-    """Estimate how much text the files hold. Pipes count for nothing."""
-    return sum(
-        file.size * (1 if source.form == "plain" else _TEXT_PER_COMPRESSED_BYTE)
-        for source in sources
-        for file in source.files
-    )
 
 
 @dataclass(frozen=True)

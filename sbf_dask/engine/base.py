@@ -16,6 +16,7 @@ from sbf_dask.engine.run import C, Job, R, Value
 from sbf_dask.errors import InputError, UsageError, WorkerLostError, shortages
 from sbf_dask.reads.chunker import ChunkOptions
 from sbf_dask.reads.inputs import Access, Input
+from sbf_dask.reads.streams import USUAL_RATIO
 from sbf_dask.staging import SLOTS, ChunkMemory
 from sbf_dask.storage.atomic import Target
 from sbf_dask.system.interrupts import check_interrupt
@@ -24,7 +25,6 @@ Progress = Callable[[int], None]  # told how many more input bytes are done
 
 _CHUNKS_PER_DEVICE = 2 * SLOTS
 _LARGE_STREAMS_PER_GPU = 2  # so that one's start hides behind the other's end
-_USUAL_RATIO = 4  # of text to what is stored
 
 
 def check_progress(progress: object) -> None:
@@ -70,9 +70,19 @@ class Engine(ABC):
         """How this process cuts what it reads itself."""
         return cutting
 
+    @abstractmethod
+    def _spare_bytes(self) -> int:
+        """The memory that every device could give to larger chunks now."""
+
     def enlarge_chunks(self) -> None:
-        """Take larger chunks if there is memory to spare. A cluster keeps those of its layout."""
-        return
+        """Double a GPU's chunks, unless the user has bounded them or memory is short.
+
+        Python then makes half as many calls, but the job's first chunks take longer.
+        """
+        doubled = ChunkMemory(is_doubled=True)
+        is_default = self.backend_name == "gpu" and self.staging == ChunkMemory()
+        if is_default and doubled.reserve_bytes("gpu") <= self._spare_bytes():
+            self.staging = doubled
 
     def cutting(self, k: int | None = None, symbol_width: int = 1) -> ChunkOptions:
         """With no `k`, every record stays whole."""
@@ -177,7 +187,7 @@ class Engine(ABC):
     def _inputs_at_once(self, streams: Sequence[Input], cutting: ChunkOptions) -> int:
         """Streams share a device's memory for inflating, and a GPU is slow on small batches."""
         stored = sum(file.size for source in streams for file in source.files)
-        are_large = stored > len(streams) * cutting.chunk_bytes // _USUAL_RATIO
+        are_large = stored > len(streams) * cutting.chunk_bytes // USUAL_RATIO
         return _LARGE_STREAMS_PER_GPU if self.backend_name == "gpu" and are_large else SLOTS
 
     def _top_up(

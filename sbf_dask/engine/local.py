@@ -87,11 +87,8 @@ class LocalEngine(Engine):
     def room(self) -> tuple[int, str]:
         return self.backend.free_bytes(), self.backend.name
 
-    def enlarge_chunks(self) -> None:
-        doubled, is_default = ChunkMemory(is_doubled=True), self.staging == ChunkMemory()
-        free, backend = self.room()
-        if backend == "gpu" and is_default and doubled.reserve_bytes(backend) <= free:
-            self.staging = doubled
+    def _spare_bytes(self) -> int:
+        return self.backend.free_bytes()
 
     def check_folder(self, output: Target) -> None:
         """The only process is this one."""

@@ -115,8 +115,6 @@ class Plan(Generic[Summary]):
 
     def run(self, tables: Sequence[LoadedTable], progress: Progress | None) -> Summary:
         engine = tables[0].resident.engine(*(table.resident for table in tables[1:]))
-        if any(step.wants_large_chunks for step in self.job.steps):
-            engine.enlarge_chunks()
         summary_targets = [file.target for file in self.summary_files]
         read_together(self.sources)
         with self._holding_folders(), reserved(*summary_targets):

@@ -11,8 +11,10 @@ from sbf_dask.errors import InputError
 from sbf_dask.pipeline.drafts import Drafts
 from sbf_dask.pipeline.job import ChunkResult, Collectors, PassJob, SampleOutcomes
 from sbf_dask.pipeline.step import Outcome, Sample
-from sbf_dask.reads.inputs import Access
+from sbf_dask.reads.inputs import Access, text_bytes
 from sbf_dask.storage.atomic import AtomicOutputs, Target, is_stream
+
+LONG_PASS_BYTES = 12 << 30  # of text for each device
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,13 @@ class _SampleFlow:
         return Drafts.of(self.outputs, self._files, self._folders)
 
 
+def _repays_large_chunks(job: PassJob, samples: Sequence[Sample], devices: int) -> bool:
+    """Samples that share a device inflate in smaller batches, which a long pass feels most."""
+    text = text_bytes(source for sample in samples for source in sample.reads.sources)
+    is_long = len(samples) > devices and text >= devices * LONG_PASS_BYTES
+    return is_long or any(step.wants_large_chunks for step in job.steps)
+
+
 def run_samples(
     engine: Engine,
     job: PassJob,
@@ -57,6 +66,8 @@ def run_samples(
     A finished sample's outputs are put in place when the next is asked for, together with any
     that the caller has added to them. Pipes among those `later_targets` are opened at the start.
     """
+    if _repays_large_chunks(job, samples, engine.devices):
+        engine.enlarge_chunks()
     flows = [_SampleFlow(job, sample, later_targets) for sample in samples]
     with ExitStack() as stack:
         for flow in flows:

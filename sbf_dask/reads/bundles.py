@@ -26,11 +26,11 @@ from sbf_dask.reads.inputs import Access, FastxInput
 from sbf_dask.reads.last_record import LINE_FEED, with_line_feeds
 from sbf_dask.reads.small_files import Joined, SmallFile
 from sbf_dask.reads.sniffing import HEAD_BYTES, Start, is_protein_sample, sniff_head
+from sbf_dask.reads.streams import USUAL_RATIO
 from sbf_dask.reads.text import MemoryText, StoredFile, Text
 from sbf_dask.reads.windows import TextWindow
 
 _MANY_FILES = 16
-_USUAL_RATIO = 4
 _TELLING_BYTES = 1 << 14  # a smaller file says little of how others compress
 _DIGIT = re.compile(rb"\d")
 
@@ -159,7 +159,7 @@ def _groups(lanes: Sequence[Lane], chunk_bytes: int) -> Iterator[_Group]:
     total, ratio = 0.0, None
     for lane in lanes:
         ratio = ratio or _ratio_of(lane[0])
-        size = sum(_likely_bytes(each, ratio or _USUAL_RATIO) for each in lane)
+        size = sum(_likely_bytes(each, ratio or USUAL_RATIO) for each in lane)
         if group and total + size > chunk_bytes:
             yield group
             group, total, ratio = [], 0, None

@@ -23,7 +23,7 @@ from sbf_dask.reads.folders import RealPaths, files_of, stands_for_files
 from sbf_dask.reads.pipes import OpenFile, Pipe
 from sbf_dask.reads.small_files import Form
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK, CRAM_OR_SAM, sniff
-from sbf_dask.reads.streams import Piece, RawInput
+from sbf_dask.reads.streams import USUAL_RATIO, Piece, RawInput
 from sbf_dask.reads.text import BgzfText, FileText, StoredFile, Text
 from sbf_dask.reads.whole_records import RecordCutter
 from sbf_dask.reads.windows import StreamWindow, TextWindow
@@ -245,6 +245,15 @@ class FastxInput:
                 yield piece
             if first.startswith(bam.MAGIC) and not stored.tail.endswith(ending(".gz")):
                 raise bam.cut_short(self.name)
+
+
+def text_bytes(sources: Iterable[FastxInput]) -> int:
+    """Estimate how much text the files hold. Pipes count for nothing."""
+    return sum(
+        file.size * (1 if source.form == "plain" else USUAL_RATIO)
+        for source in sources
+        for file in source.files
+    )
 
 
 def _form_and_header(name: str, stored: bam.Peek) -> tuple[Form, BamHeader | None]:

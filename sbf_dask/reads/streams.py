@@ -24,6 +24,8 @@ from sbf_dask.system.threads import core_count
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+USUAL_RATIO = 4  # of text to what is stored
+
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _TAIL_BYTES = 32
 _SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # RFC 8878, 3.1.2; pzstd starts so

@@ -1,13 +1,24 @@
 """A pass plans its chunks from what the device has free, once all tables are in place."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sbf_dask import Collection, Config, ExactIndex, Filter, screen_samples, staging
+from sbf_dask import (
+    Collection,
+    Config,
+    DistributedFilter,
+    ExactIndex,
+    Filter,
+    screen_samples,
+    staging,
+)
 from sbf_dask.backends import select_backend
+from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.local import LocalEngine
+from sbf_dask.pipeline import run
 from sbf_dask.reads.mates import MatedInput
 from sbf_dask.staging import ChunkMemory
 from tests.oracle import fasta, random_text
@@ -44,21 +55,55 @@ def test_chunks_fit_beside_all_tables_and_use_most_of_what_is_left(sizes):
         assert 45 < reserved(first.resident.engine()) <= 55
 
 
+@pytest.fixture
+def chunk_sizes(monkeypatch):
+    """It gets the MiB by which each sample is cut, where the default is 2."""
+    monkeypatch.setattr(staging, "_GPU_CHUNK_BYTES", 2 * MIB)
+    sizes, chunks = [], MatedInput.chunks
+
+    def noted(self, cutting):
+        sizes.append(cutting.chunk_bytes / MIB)
+        return chunks(self, cutting)
+
+    monkeypatch.setattr(MatedInput, "chunks", noted)
+    return sizes
+
+
 @pytest.mark.parametrize(
     ("taken", "given", "chunk"),
     [(1, {}, 4), (120, {}, 2), (1, {"chunk_size": MIB}, 1), (1, {"worker_memory": 100 * MIB}, 2)],
 )
-def test_a_profile_doubles_its_chunks_only_with_memory_to_spare(monkeypatch, taken, given, chunk):
-    monkeypatch.setattr(staging, "_GPU_CHUNK_BYTES", 2 * MIB)
+def test_a_profile_doubles_its_chunks_only_with_memory_to_spare(chunk_sizes, taken, given, chunk):
     Path("g.fa").write_bytes(fasta([("g", random_text(1, 3000))]))
     Collection.build(["g.fa"], "g.sbc", "cpu").close()
-    sizes, chunks = [], MatedInput.chunks
-    monkeypatch.setattr(
-        MatedInput, "chunks", lambda self, how: sizes.append(how.chunk_bytes) or chunks(self, how)
-    )
     with filter_of(taken), Collection.load("g.sbc", "gpu", **given) as collection:
         assert collection.profile("g.fa").matched_records == 1
-    assert sizes == [chunk * MIB]
+    assert chunk_sizes == [chunk]
+
+
+@pytest.mark.parametrize("has_cluster", [False, True])
+@pytest.mark.parametrize(
+    ("samples", "bases", "taken", "chunk"),
+    [(2, 3000, 1, 4), (2, 2000, 1, 2), (1, 9000, 1, 2), (2, 3000, 120, 2)],
+)
+def test_a_long_plate_doubles_its_chunks_only_with_memory_to_spare(
+    monkeypatch, chunk_sizes, has_cluster, samples, bases, taken, chunk
+):
+    monkeypatch.setattr(run, "LONG_PASS_BYTES", 5000)
+    Path("a.fa").write_bytes(fasta([("a", random_text(1, bases))]))
+    Path("in.csv").write_text("sample,fastq_1\n" + "".join(f"s{n},a.fa\n" for n in range(samples)))
+    with ExitStack() as stack:
+        kind, where = Filter, ()
+        if has_cluster:
+            kind, where = (
+                DistributedFilter,
+                [stack.enter_context(connect(ClusterOptions("gpu", 1)))],
+            )
+        host = stack.enter_context(kind(Config(), 1 << 16, *where, "gpu"))
+        host.insert_fastx("a.fa")
+        with filter_of(taken):  # which comes after the cluster's layout was planned
+            assert screen_samples(host, "in.csv", "out").total.matched_records == samples
+    assert chunk_sizes == [chunk] * samples
 
 
 def test_a_job_with_no_table_fits_the_card():

@@ -15,14 +15,13 @@ from sbf_dask.backends.gpu.inflater import Inflated, Refused, inflate_batch
 from sbf_dask.reads.gzip_ranges import GzipText
 from sbf_dask.reads.host_inflater import HostInflater
 from sbf_dask.reads.restarts import WINDOW, Kind, RestartPoint
-from sbf_dask.reads.streams import Piece, RawInput, decode_on_host
+from sbf_dask.reads.streams import USUAL_RATIO, Piece, RawInput, decode_on_host
 from sbf_dask.reads.text import PIECE_BYTES, BgzfText, Text
 from sbf_dask.system.queues import ReadAhead
 from sbf_dask.system.threads import core_count
 
 Slot = Callable[[str], AbstractContextManager[None]]
 
-_USUAL_RATIO = 4
 _RESTARTS = 16  # of a batch, so that another worker inflates little before its range
 _LARGE_TEXT_BYTES = 96 << 20  # it keeps the copying threads busy with pieces of twice the size
 
@@ -79,7 +78,7 @@ def decode(stored: RawInput, piece_bytes: int, slot: Slot) -> Generator[Piece, N
         with closing(decode_on_host(stored, piece_bytes)) as pieces:
             yield from _uploaded(pieces, slot)
         return
-    step = piece_bytes // _USUAL_RATIO
+    step = piece_bytes // USUAL_RATIO
     ahead = ReadAhead(_stored_parts(stored, step, slot), len, step, may_block=stored.file is None)
     with closing(ahead):
         yield from _inflate(stored, ahead, piece_bytes, slot)
@@ -110,7 +109,7 @@ def _inflate(
     stored: RawInput, parts: Iterator[Array], piece_bytes: int, slot: Slot
 ) -> Iterator[Piece]:
     """A batch takes the stored bytes that should give `piece_bytes`, and may give twice that."""
-    place, position, wanted = RestartPoint(), 0, piece_bytes // _USUAL_RATIO
+    place, position, wanted = RestartPoint(), 0, piece_bytes // USUAL_RATIO
     with slot("decode"):
         buffer = byte_buffer(0)
     while True:

@@ -81,6 +81,16 @@ class DaskEngine(Engine):
         has_gpu = any(info.backend == "gpu" for info in infos)
         return min(free[address] for address in readers), "gpu" if has_gpu else "cpu"
 
+    def _spare_bytes(self) -> int:
+        """A sharded table has none, since it needs more room on each worker after a loss."""
+        layouts = [table.layout for table in self.tables]
+        if not layouts or not all(each.replicated or len(each.workers) == 1 for each in layouts):
+            return 0
+        table = self.tables[0]
+        free = table.recovering(partial(table.each, _free_bytes))
+        now = zip(self.workers.infos, free, strict=True)
+        return min(available_bytes([replace(info, free_bytes=own) for info, own in now]))
+
     def check_folder(self, output: Target) -> None:
         with AtomicOutputs() as trial:
             file = replace(StoredFile.at(trial.path(output)), name=os.fspath(output))
@@ -148,6 +158,10 @@ class DaskEngine(Engine):
             raise
         finally:
             tasks.stop()
+
+
+def _free_bytes(table: DeviceTable) -> dict[str, int]:
+    return {table.backend.memory_name(): table.backend.free_bytes()}
 
 
 class DistributedTable(PlacedTable[T]):
