@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -24,6 +25,11 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_finish():
+    """No later search for garbage then looks through all that has been imported."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import platform
 import re
 import subprocess
 import threading
@@ -21,6 +22,7 @@ COMPILER = [
     *("g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing"),
     *("-fno-gnu-unique", "-Wl,-Bsymbolic", "-fsanitize=alignment,bounds,shift"),
     "-fsanitize-undefined-trap-on-error",
+    *["-fcf-protection=none"] * (platform.machine() == "x86_64"),  # threads jump between stacks
 ]
 ONE_AT_A_TIME = threading.RLock()
 

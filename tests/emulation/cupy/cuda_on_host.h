@@ -1,7 +1,5 @@
 // Enough of CUDA C++ to run the kernels under g++. Blocks run one after another; the threads of a
 // block are coroutines that switch at barriers and warp collectives.
-#undef _FORTIFY_SOURCE  // which forbids jumping from one stack to another
-#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -9,11 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
-#include <map>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #define __device__
 #define __host__
@@ -36,31 +31,52 @@ thread_local uint4 dynamic_shared[228 * 64];
 namespace emulation {
 
 using Value = unsigned long long;
-struct Meeting { int arrived = 0; unsigned round = 0; Value values[2][32]; };
-struct Thread { jmp_buf place; char* stack; bool done; };
+using Place = void* [5];  // of __builtin_setjmp, which saves far less than the library's
+struct Meeting { Meeting* next; unsigned mask, arrived, round; Value values[2][32]; };
+struct Thread { Place place; const unsigned* awaited; unsigned round; bool started, done; };
 
-static std::vector<Thread> threads(1024);
-static jmp_buf scheduler;
-static std::map<std::pair<unsigned, unsigned>, Meeting> meetings;  // by warp and lane mask
+static Thread threads[1024];
+static Place scheduler;
+static Meeting* meetings[32][256];  // lists, by warp and by a hash of the lane mask
 static unsigned running, at_barrier, barrier_round;
 static bool progressed;
-static std::function<void()> body;
+static void (*body)();
+static void (*launched)();
+static void** launched_with;
 
 // `swapcontext` makes a system call each time, so contexts only give each thread its stack.
-__attribute__((noinline)) inline void swap(jmp_buf from, jmp_buf to) {
-  if (!_setjmp(from)) _longjmp(to, 1);
+__attribute__((noinline)) inline void resume(Place place) { __builtin_longjmp(place, 1); }
+__attribute__((noinline)) inline void swap(Place from, Place to) {
+  if (!__builtin_setjmp(from)) resume(to);
 }
 inline void pause() { swap(threads[threadIdx.x].place, scheduler); }
 
+// The scheduler passes over this thread for as long as `counter` stays at `round`.
+inline void wait_for_next(const unsigned& counter, unsigned round) {
+  if (counter != round) return;
+  Thread& thread = threads[threadIdx.x];
+  thread.awaited = &counter;
+  thread.round = round;
+  pause();
+  thread.awaited = nullptr;
+}
+
+inline Meeting& meeting_of(unsigned mask) {
+  Meeting*& first = meetings[threadIdx.x / 32][mask * 0x9E3779B1 >> 24];
+  for (Meeting* each = first; each; each = each->next)
+    if (each->mask == mask) return *each;
+  return *(first = new Meeting{first, mask});
+}
+
 // Wait for every lane in `mask`, and return the value that each brought.
-inline const Value* meet(unsigned mask, Value value) {
+__attribute__((noinline)) inline const Value* meet(unsigned mask, Value value) {
   if (!(mask >> threadIdx.x % 32 & 1)) { fputs("a lane is outside its mask\n", stderr); abort(); }
-  Meeting& meeting = meetings[{threadIdx.x / 32, mask}];
+  Meeting& meeting = meeting_of(mask);
   const unsigned round = meeting.round;
   meeting.values[round & 1][threadIdx.x % 32] = value;
   progressed = true;
   if (++meeting.arrived == __builtin_popcount(mask)) { meeting.arrived = 0; meeting.round++; }
-  while (meeting.round == round) pause();
+  wait_for_next(meeting.round, round);
   return meeting.values[round & 1];
 }
 
@@ -78,22 +94,25 @@ inline void run_thread() {
 __attribute__((noinline)) inline void start_thread(Thread& thread) {
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {thread.stack = new char[1 << 17], 0, 1 << 17};
+  context.uc_stack = {new char[1 << 17], 0, 1 << 17};
   makecontext(&context, run_thread, 0);
-  if (!_setjmp(scheduler)) setcontext(&context);
+  thread.started = true;
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
 inline void run_block() {
   running = blockDim.x;
   for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
-    if (!threads[threadIdx.x].stack) start_thread(threads[threadIdx.x]);
+    if (!threads[threadIdx.x].started) start_thread(threads[threadIdx.x]);
     threads[threadIdx.x].done = false;
   }
   while (running) {
     progressed = false;
     for (unsigned t = 0; t < blockDim.x; t++) {
       threadIdx.x = blockIdx.x % 2 ? blockDim.x - 1 - t : t;  // both orders expose missing barriers
-      if (!threads[threadIdx.x].done) swap(scheduler, threads[threadIdx.x].place);
+      Thread& thread = threads[threadIdx.x];
+      const bool waits = thread.awaited && *thread.awaited == thread.round;
+      if (!thread.done && !waits) swap(scheduler, thread.place);
     }
     if (running && at_barrier == running) { at_barrier = 0; barrier_round++; progressed = true; }
     if (!progressed) { fputs("deadlock: a collective lacks some threads\n", stderr); abort(); }
@@ -110,7 +129,12 @@ void launch(void (*kernel)(Parameters...), unsigned blocks, unsigned size, unsig
             void** arguments) {
   gridDim.x = blocks;
   blockDim.x = size;
-  body = [=] { call(kernel, arguments, std::index_sequence_for<Parameters...>{}); };
+  launched = reinterpret_cast<void (*)()>(kernel);
+  launched_with = arguments;
+  body = [] {
+    call(reinterpret_cast<void (*)(Parameters...)>(launched), launched_with,
+         std::index_sequence_for<Parameters...>{});
+  };
   char* shared = reinterpret_cast<char*>(dynamic_shared);
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
     memset(shared, 0xA5, shared_bytes + 64);
@@ -134,7 +158,7 @@ inline void __syncthreads() {
   using namespace emulation;
   at_barrier++;
   progressed = true;
-  for (const unsigned round = barrier_round; round == barrier_round;) emulation::pause();
+  wait_for_next(barrier_round, barrier_round);
 }
 inline void __syncwarp(unsigned mask = ~0u) { emulation::meet(mask, 0); }
 
