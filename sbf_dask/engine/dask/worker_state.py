@@ -193,8 +193,10 @@ class WorkerState:
         OWNERS.pop((self._worker.address, self._epoch), None)
         self._limits.close()
         if self._held:
+            owners = [*map(weakref.ref, (*self._held, self._held[0].backend))]
             self._held = None
-            gc.collect()  # the memory must be free before the next table is sized
+            if any(owner() is not None for owner in owners):
+                gc.collect()  # the memory must be free before the next table is sized
 
     def abandon(self) -> None:
         """With no driver to say when the peers have closed, the mailboxes wait a while."""
