@@ -51,6 +51,12 @@ def _start_cuda(is_alone: bool) -> None:
             driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
 
 
+def worker_modules(backend: str) -> list[str]:
+    """Return what the process that forks workers imports, in order."""
+    modules = (*_WORKER_MODULES, f"backends.{backend}.backend", "cluster.forking")
+    return [f"sbf_dask.{module}" for module in modules]
+
+
 def start_worker_server(backend: str) -> bool:
     """Start a process that imports what workers need, and then forks each in no time.
 
@@ -65,8 +71,7 @@ def start_worker_server(backend: str) -> bool:
 
     allow_for_a_read_only_home()
     os.environ.update({name: str(value) for name, value in WORKER_ENVIRONMENT.items()})
-    modules = (*_WORKER_MODULES, f"backends.{backend}.backend", "cluster.forking")
-    forkserver.set_forkserver_preload([f"sbf_dask.{module}" for module in modules])
+    forkserver.set_forkserver_preload(worker_modules(backend))
     with signals_held():  # starting the tracker unblocks Ctrl-C, so it must come first
         resource_tracker.ensure_running()
     usual = tempfile.tempdir

@@ -21,13 +21,14 @@ from distributed import Client, Future, LocalCluster, Security, Status
 from benchmarks.suite import traffic_of
 from sbf_dask import Config, DistributedFilter, Filter, ResourceError
 from sbf_dask.cli.main import main
-from sbf_dask.cluster.launch import ClusterOptions, connect, owned_cluster
+from sbf_dask.cluster.launch import owned_cluster
 from sbf_dask.cluster.nodes import local_nanny
 from sbf_dask.cluster.security import free_port, tls_arguments
 from sbf_dask.engine.dask import settings, worker_state, workers
 from sbf_dask.engine.dask.worker_state import WorkerState
 from sbf_dask.staging import ChunkMemory
 from sbf_dask.table import FilterTable
+from tests.clusters import forked_cluster
 from tests.oracle import stored_payload
 
 ROOT = Path(__file__).parents[2]
@@ -93,7 +94,7 @@ def assert_all_end(processes):
 
 @pytest.fixture(scope="module")
 def cluster(backend, tmp_path_factory):
-    with connect(ClusterOptions(backend, workers=2)) as client:
+    with forked_cluster(backend, workers=2) as client:
         # On a busy host, a first job can take longer to start than the tests' short deadlines.
         with DistributedFilter(Config(), 8 * SIZE_BYTES, client, backend) as first:
             first.insert_sequence("ACGT" * 20)

@@ -9,12 +9,12 @@ import sys
 import pytest
 
 from sbf_dask import DistributedFilter, DistributedIndex, ExactIndex, Filter, UsageError
-from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask.engine import DaskEngine
 from sbf_dask.engine.dask.workers import Workers
 from sbf_dask.exact.building import build_index
 from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.staging import ChunkMemory
+from tests.clusters import forked_cluster
 from tests.exact.texts import HOSTILE, random_dna, read_paf, simulate_reads, write_fasta
 
 RECORDS = {name: HOSTILE[name](30_000) for name in ("random", "satellite", "one letter", "n rich")}
@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    with connect(ClusterOptions("cpu", workers=4, protocol="tcp")) as client:
+    with forked_cluster("cpu", workers=4, protocol="tcp") as client:
         yield client
 
 

@@ -25,10 +25,10 @@ from sbf_dask import (
     screen,
     screen_samples,
 )
-from sbf_dask.cluster.launch import ClusterOptions, connect
 from sbf_dask.engine.dask.dispatch import Dispatcher
 from sbf_dask.pipeline import run
 from tests.bam_files import bam, read_bam, record
+from tests.clusters import forked_cluster
 from tests.oracle import fastq, random_text
 from tests.pipeline.probes import Witness, screen_with
 from tests.screening.world import (
@@ -47,7 +47,7 @@ OUTPUTS = ("matched", "unmatched", "unmatched2", "report", "summary")
 
 @pytest.fixture(scope="module")
 def client():
-    with connect(ClusterOptions(workers=3)) as client:
+    with forked_cluster("cpu", workers=3) as client:
         yield client
 
 
