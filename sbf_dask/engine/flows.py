@@ -12,6 +12,7 @@ Taken = TypeVar("Taken", bound=Result, contravariant=True)
 Made = TypeVar("Made", covariant=True)
 
 # It gives the back end of the consumer's process, which changes if a table is placed again.
+# Call it only within `add` or `finish`: between them, a paused flow has none.
 CurrentBackend = Callable[[], Backend]
 
 

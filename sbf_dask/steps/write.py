@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbf_dask.backends.interface import Backend
 from sbf_dask.backends.sums import Fate
 from sbf_dask.backends.titles import Titles
 from sbf_dask.engine.run import Context
@@ -258,8 +259,9 @@ class _Files(Collector[WrittenReads]):
                 if isinstance(part, Encoded):
                     thread.submit(partial(file.add, part))
                 else:
+                    backend, before = self._place.backend(), self._numbered
                     thread.submit(
-                        partial(self._add_renamed, file, part, self._numbered, share.count)
+                        partial(self._add_renamed, backend, file, part, before, share.count)
                     )
         self._numbered += share.count
 
@@ -288,8 +290,10 @@ class _Files(Collector[WrittenReads]):
             )
         return True
 
-    def _add_renamed(self, file: ReadFile, part: _Untitled, before: int, count: int) -> None:
-        backend, name = self._place.backend(), self._place.sample.name
+    def _add_renamed(
+        self, backend: Backend, file: ReadFile, part: _Untitled, before: int, count: int
+    ) -> None:
+        name = self._place.sample.name
         arrays: Sequence[np.ndarray] = (*part.spans[:3], part.places)
         with backend.slot():
             text, starts, stops, places = map(backend.upload, arrays) if part.is_on_host else arrays

@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import threading
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -194,6 +195,20 @@ def test_a_lost_worker_costs_only_its_own_samples(load, client, tmp_path, when, 
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "alone"))
     by_others = Counter(sample for sample, process in witness.seen("write") if process != victim)
     assert by_others == Counter(sample for sample, _ in calm.seen("write"))
+
+
+def test_renamed_reads_that_wait_to_be_written_need_no_running_flow(mates, tmp_path, monkeypatch):
+    """A flow pauses when another worker is lost, and its files' threads go on without it."""
+    consumer, thread = run._SampleFlow.consumer, threading.current_thread()
+
+    def with_backend_only_in_its_turn(flow, backend):
+        return consumer(flow, lambda: backend() if threading.current_thread() is thread else None)
+
+    host = filter_of(GENOMES["host"], chunk_size=4096)
+    screen(host, *mates, matched=tmp_path / "calm.fq", rename=True)
+    monkeypatch.setattr(run._SampleFlow, "consumer", with_backend_only_in_its_turn)
+    screen(host, *mates, matched=tmp_path / "paused.fq", rename=True)
+    assert content(tmp_path / "paused.fq") == content(tmp_path / "calm.fq") != b""
 
 
 def rows_of(frame):
