@@ -106,6 +106,19 @@ def test_a_long_plate_doubles_its_chunks_only_with_memory_to_spare(
     assert chunk_sizes == [chunk] * samples
 
 
+def test_the_memory_of_a_lost_table_is_not_spare(chunk_sizes):
+    with (
+        connect(ClusterOptions("gpu", 1)) as client,
+        DistributedFilter(Config(), 8 * MIB, client, "gpu") as small,
+        DistributedFilter(Config(), 8 * 150 * MIB, client, "gpu") as large,
+    ):
+        for lost in small, large:
+            lost.resident._vacate()
+        engine = small.resident.engine(large.resident)
+        engine.enlarge_chunks()
+        assert reserved(engine) == 80
+
+
 def test_a_job_with_no_table_fits_the_card():
     assert 220 < reserved(LocalEngine(select_backend("gpu"), ChunkMemory())) <= 256
 

@@ -28,6 +28,7 @@ from sbf_dask import (
 )
 from sbf_dask.engine.dask.dispatch import Dispatcher
 from sbf_dask.pipeline import run
+from sbf_dask.staging import ChunkMemory
 from tests.bam_files import bam, read_bam, record
 from tests.clusters import forked_cluster
 from tests.oracle import fastq, random_text
@@ -195,6 +196,21 @@ def test_a_lost_worker_costs_only_its_own_samples(load, client, tmp_path, when, 
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "alone"))
     by_others = Counter(sample for sample, process in witness.seen("write") if process != victim)
     assert by_others == Counter(sample for sample, _ in calm.seen("write"))
+
+
+def test_samples_start_again_in_smaller_chunks_if_a_loss_leaves_less_room(load, client, tmp_path):
+    client.wait_for_workers(3, timeout=60)
+    sheet, _ = plate_in(tmp_path, [200, 300, 300])
+    witness, calm = Witness(tmp_path / "log", "write A"), Witness(tmp_path / "calm")
+    with load("host", "sharded") as host:
+        plan = host.resident._plan
+        host.resident._plan = lambda way: replace(plan(way), staging=ChunkMemory(2048))
+        screen_with(host, sheet, tmp_path / "out", after=[witness], rename=True)
+    alone = filter_of(GENOMES["host"], chunk_size=2048)
+    screen_with(alone, sheet, tmp_path / "alone", after=[calm], rename=True)
+    assert written_in(tmp_path / "out") == written_in(tmp_path / "alone")
+    chunks = [[sample for sample, _ in each.seen("write")].count("A") for each in (witness, calm)]
+    assert chunks[0] > chunks[1]
 
 
 def test_renamed_reads_that_wait_to_be_written_need_no_running_flow(mates, tmp_path, monkeypatch):

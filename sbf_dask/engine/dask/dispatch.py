@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Generic, cast
@@ -24,6 +24,7 @@ from sbf_dask.engine.flows import Errand, Flow
 from sbf_dask.engine.recovery import recovering
 from sbf_dask.engine.run import C, R, Result, Value
 from sbf_dask.errors import InputError, WorkerLostError
+from sbf_dask.reads.chunker import ChunkOptions
 
 FLOWS_PER_WORKER = 2  # so that one's start and end overlap the other's work
 
@@ -44,8 +45,13 @@ class Dispatcher(Generic[C, R, Value]):
     """The largest flows start first. Once none waits, idle workers help with those under way."""
 
     def __init__(
-        self, tasks: Tasks, flows: Sequence[Flow[C, R, Value]], progress: Progress | None
+        self,
+        tasks: Tasks,
+        flows: Sequence[Flow[C, R, Value]],
+        progress: Progress | None,
+        cutting_after_loss: Callable[[], ChunkOptions],
     ) -> None:
+        self._cutting_after_loss = cutting_after_loss
         self._tasks = tasks
         self._workers = tasks.workers
         self._flows = flows
@@ -66,9 +72,14 @@ class Dispatcher(Generic[C, R, Value]):
                 if ended := recovering(self._next_news, self._restore):
                     yield ended
         finally:
-            if self._running:
-                names = [running.order.name for running in self._running.values()]
-                self._workers.tell(drop_attempts, names)
+            self._drop_attempts()
+
+    def _drop_attempts(self) -> None:
+        if self._running:
+            names = [running.order.name for running in self._running.values()]
+            self._workers.tell(drop_attempts, names)
+            self._waiting.extendleft(reversed(self._running))
+            self._running.clear()
 
     def _next_news(self) -> tuple[int, End[Value]] | None:
         """Wait for a flow's end. None only says that some flow has come further."""
@@ -185,6 +196,8 @@ class Dispatcher(Generic[C, R, Value]):
 
     def _restore(self, lost: WorkerLostError) -> None:
         self._tasks.restore(lost)
+        if self._tasks.shrink_chunks(self._cutting_after_loss()):
+            self._drop_attempts()  # since each knows its place only as a number of chunks
         self._restored_at = self._workers.clock
         for running in self._running.values():
             running.helpers.clear()

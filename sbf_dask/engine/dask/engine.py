@@ -53,10 +53,7 @@ class DaskEngine(Engine):
         self.recovers = not changes
         self.is_remote = True
         self.backend_name = common_backend(workers.infos)
-        self.staging = min(
-            [table.layout.staging for table in tables] or [self._fitted(staging)[0]],
-            key=lambda each: each.chunk_bytes(self.backend_name),
-        )
+        self.staging = self._least_staging() if tables else self._fitted(staging)[0]
 
     @property
     def devices(self) -> int:
@@ -75,6 +72,17 @@ class DaskEngine(Engine):
     def _fitted(self, staging: ChunkMemory) -> tuple[ChunkMemory, tuple[str, ...]]:
         return next(staging_choices(self.workers.infos, staging), (staging, ()))
 
+    def _least_staging(self) -> ChunkMemory:
+        stagings = (table.layout.staging for table in self.tables)
+        return min(stagings, key=lambda each: each.chunk_bytes(self.backend_name))
+
+    def _cutting_after_loss(self) -> ChunkOptions:
+        """Tables that were placed again may leave less room than before."""
+        was_doubled, self.staging = self.staging.is_doubled, self._least_staging()
+        if was_doubled:
+            self.enlarge_chunks()
+        return self.cutting()
+
     def room(self) -> tuple[int, str]:
         infos, readers = self.workers.infos, self.readers()
         free = dict(zip(self.workers.addresses, available_bytes(infos), strict=True))
@@ -83,11 +91,13 @@ class DaskEngine(Engine):
 
     def _spare_bytes(self) -> int:
         """A sharded table has none, since it needs more room on each worker after a loss."""
+        for table in self.tables[1:]:  # the memory of a lost one would seem to be free
+            table.recovering(table.check_epoch)
+        first = self.tables[0]
+        free = first.recovering(partial(first.each, _free_bytes))
         layouts = [table.layout for table in self.tables]
-        if not layouts or not all(each.replicated or len(each.workers) == 1 for each in layouts):
+        if not all(each.replicated or len(each.workers) == 1 for each in layouts):
             return 0
-        table = self.tables[0]
-        free = table.recovering(partial(table.each, _free_bytes))
         now = zip(self.workers.infos, free, strict=True)
         return min(available_bytes([replace(info, free_bytes=own) for info, own in now]))
 
@@ -118,7 +128,8 @@ class DaskEngine(Engine):
                 shortages(),
                 self._executor(job, inputs, replace(cutting, streams=streams)) as tasks,
             ):
-                dispatcher = Dispatcher(tasks, [flows[index] for index in away], progress)
+                sent = [flows[index] for index in away]
+                dispatcher = Dispatcher(tasks, sent, progress, self._cutting_after_loss)
                 with closing(dispatcher.ends()) as ends:
                     for number, end in ends:
                         if isinstance(end, Refusal):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 
 from sbf_dask.engine.dask.placement import PlacedTable
 from sbf_dask.engine.dask.settings import deadline_seconds, stall_seconds
@@ -13,6 +14,7 @@ from sbf_dask.engine.dask.worker_state import Work, WorkerState
 from sbf_dask.engine.dask.workers import Workers
 from sbf_dask.engine.run import ChunkNumber, Result
 from sbf_dask.errors import UsageError, WorkerLostError
+from sbf_dask.reads.chunker import ChunkOptions
 from sbf_dask.reads.inputs import Access, Input
 
 _APART = "the tables are not on the same workers"
@@ -92,6 +94,14 @@ class Tasks:
         if not self._tables:
             self.workers.refresh()
         self.start()
+
+    def shrink_chunks(self, fitting: ChunkOptions) -> bool:
+        """Return whether the run's chunks were larger. If so, it must `start` again."""
+        cutting = self._work.cutting
+        if is_too_large := cutting.chunk_bytes > fitting.chunk_bytes:
+            self.stop()
+            self._work = self._work._replace(cutting=replace(fitting, streams=cutting.streams))
+        return is_too_large
 
     def submit(self, index: int, ticket: object) -> Future[Result | None]:
         """Dask places a range of a file. A stream, and data that we send, need one worker."""
