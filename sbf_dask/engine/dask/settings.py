@@ -8,6 +8,7 @@ from dask.utils import parse_timedelta
 from sbf_dask.errors import UsageError
 
 STALL_DEADLINES = 20  # a worker whose heart beats but whose work stands still is lost after this
+LONGEST_CALL_STALLS = 12  # two hours by default
 EXCHANGE_DEADLINES = 4  # a batch may wait behind others, so it gets longer than a heartbeat
 
 
@@ -26,6 +27,11 @@ def deadline_seconds() -> float:
 
 def stall_seconds() -> float:
     return STALL_DEADLINES * deadline_seconds()
+
+
+def longest_call_seconds() -> float:
+    """The limit on work that shows no progress, such as saving or loading on a slow disk."""
+    return LONGEST_CALL_STALLS * stall_seconds()
 
 
 def shares_device_memory() -> bool:

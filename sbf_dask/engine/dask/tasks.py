@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sbf_dask.engine.dask.placement import PlacedTable
-from sbf_dask.engine.dask.settings import deadline_seconds, stall_seconds
+from sbf_dask.engine.dask.settings import deadline_seconds, longest_call_seconds, stall_seconds
 from sbf_dask.engine.dask.worker_state import Work, WorkerState
 from sbf_dask.engine.dask.workers import Workers
 from sbf_dask.engine.run import ChunkNumber, Result
@@ -111,8 +111,8 @@ class Tasks:
             chosen = min(self.readers, key=Counter(self._pending.copy().values()).__getitem__)
             if isinstance(ticket, ChunkNumber):
                 self._streams[index] = chosen
-                if ticket.floor:  # it must first read up to there, however long that takes
-                    self._progress[chosen] = 0, math.inf
+                if ticket.floor:  # it must first read up to there, and finishes nothing meanwhile
+                    self._progress[chosen] = 0, self.workers.clock + longest_call_seconds()
         to = [chosen] if chosen else self.readers
         task = self.workers.submit(to, is_sent, WorkerState.execute, self.key, index, ticket)
         self._pending[task] = chosen
@@ -131,7 +131,7 @@ class Tasks:
             raise WorkerLostError(f"no worker has started a task in {stall_seconds():g} s")
         for worker, (running, finished) in zip(self.workers.infos, activity, strict=True):
             before, since = self._progress.get(worker.address, (None, now))
-            if finished != before or not (running or since == math.inf):
+            if finished != before or not (running or since > now):
                 self._progress[worker.address] = finished, now
             elif now - since > stall_seconds():
                 self.workers.evict(worker.address)

@@ -24,7 +24,7 @@ import sbf_dask
 from sbf_dask.backends import check_backend
 from sbf_dask.engine.dask.layout import WorkerInfo
 from sbf_dask.engine.dask.peers import unwrapped
-from sbf_dask.engine.dask.settings import deadline_seconds, stall_seconds
+from sbf_dask.engine.dask.settings import deadline_seconds, longest_call_seconds, stall_seconds
 from sbf_dask.engine.dask.worker_state import OwnerActor, WorkerState, actor_key, control, on_owner
 from sbf_dask.errors import ResourceError, UsageError, WorkerLostError
 from sbf_dask.system.interrupts import check_interrupt
@@ -36,7 +36,6 @@ _STRAGGLER_FACTOR = 10
 _WATCH_SECONDS = 0.5
 _LONGEST_WATCH_SECONDS = 1.0
 _REPLACEMENT_SECONDS = 15.0  # a nanny brings a worker back in a few
-_LONGEST_CALL_STALLS = 12  # two hours by default, for saving or loading on a slow disk
 _PAUSED = "for want of memory, Dask has paused"
 _LEAVING = ("closing", "closing_gracefully", "closed")
 
@@ -267,7 +266,7 @@ class Workers:
 
     def _results(self, calls: dict[str, Future[Value]]) -> list[Value]:
         """Saving or loading may take long, so a call is soon late only by the others' measure."""
-        began, limit, is_measured = self.clock, _LONGEST_CALL_STALLS * stall_seconds(), False
+        began, limit, is_measured = self.clock, longest_call_seconds(), False
         try:
             while pending := {at: call for at, call in calls.items() if not call.done()}:
                 waited = self.clock - began
