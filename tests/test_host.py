@@ -19,7 +19,7 @@ from sbf_dask import (
     backends,
 )
 from sbf_dask.backends import gpu_count, resolve_backend, select_backend
-from sbf_dask.reads.text import StoredFile
+from sbf_dask.reads.opening import file_at
 from sbf_dask.system import host
 from sbf_dask.system.threads import core_count, cores_limited
 from tests.oracle import fasta, random_text
@@ -180,7 +180,7 @@ def test_a_rounded_time_is_no_change_and_a_later_one_is(tmp_path):
     path, time = tmp_path / "file", 1_700_000_000_623_456_789
     path.write_bytes(b"x")
     os.utime(path, ns=(time, time))
-    file = StoredFile.at(path)
+    file = file_at(path)
     for same in (
         replace(file, modified_ns=time // 10**9 * 10**9),
         replace(file, modified_ns=round(time, -9)),

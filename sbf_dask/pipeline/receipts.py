@@ -14,7 +14,7 @@ from pathlib import Path
 from sbf_dask.errors import writing
 from sbf_dask.outputs.summary_files import json_text
 from sbf_dask.pipeline.step import Alias, Outcome, Sample, Step
-from sbf_dask.reads.text import StoredFile
+from sbf_dask.reads.opening import file_at
 from sbf_dask.samples.earlier import UNSAID, listed_outputs
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 from sbf_dask.storage.compression import write_text
@@ -63,8 +63,7 @@ class Receipt:
     def write(self, outputs: AtomicOutputs, outcomes: Mapping[str, Outcome]) -> None:
         folder = os.path.realpath(self.path.parent)
         sizes = {
-            os.path.relpath(final, folder): StoredFile.at(draft).size
-            for draft, final in outputs.drafts()
+            os.path.relpath(final, folder): file_at(draft).size for draft, final in outputs.drafts()
         }
         name = self.sample.name
         if isinstance(alias := outcomes.get(Alias.key), Alias):
@@ -84,7 +83,7 @@ def write_folder_receipts(outputs: AtomicOutputs) -> list[Path]:
     """List the files of each folder among the outputs. Return where those receipts will be."""
     for hidden in outputs.folders:
         with writing(os.path.dirname(hidden)):
-            sizes = {path.name: StoredFile.at(path).size for path in sorted(Path(hidden).iterdir())}
+            sizes = {path.name: file_at(path).size for path in sorted(Path(hidden).iterdir())}
             Path(hidden, FOLDER_RECEIPT).write_text(json_text({"outputs": sizes}))
     return [Path(hidden).with_name(FOLDER_RECEIPT) for hidden in outputs.folders]
 
@@ -95,7 +94,7 @@ def renew_receipt(outputs: AtomicOutputs, receipt: Path, targets: Sequence[Targe
         outputs.remove(os.fspath(path))
     own, folder = set(map(os.path.realpath, targets)), os.path.realpath(receipt.parent)
     sizes = {
-        os.path.relpath(final, folder): StoredFile.at(draft).size
+        os.path.relpath(final, folder): file_at(draft).size
         for draft, final in outputs.drafts()
         if final in own
     }

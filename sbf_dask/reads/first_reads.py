@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from sbf_dask.errors import InputError, glancing
 from sbf_dask.reads import bam
+from sbf_dask.reads.opening import opened
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK, CRAM_OR_SAM
 from sbf_dask.reads.streams import RawInput, SerialStream
-from sbf_dask.reads.text import opened
 from sbf_dask.urls import is_url
 
 TEXT_BYTES = 1 << 15

@@ -20,6 +20,7 @@ from sbf_dask.reads.chunk import BamHeader, Chunk, Format
 from sbf_dask.reads.chunker import ChunkOptions, cut_chunks
 from sbf_dask.reads.codecs import ending
 from sbf_dask.reads.folders import RealPaths, files_of, stands_for_files
+from sbf_dask.reads.opening import file_at
 from sbf_dask.reads.pipes import OpenFile, Pipe
 from sbf_dask.reads.small_files import Form
 from sbf_dask.reads.sniffing import BYTE_ORDER_MARK, CRAM_OR_SAM, sniff
@@ -92,7 +93,7 @@ class FastxInput:
         if name == "-":
             return cls(name, pipe=Pipe(name))
         if is_url(name):
-            return cls._of_url(StoredFile.at(name))
+            return cls._of_url(file_at(name))
         with reading(name):
             mode = os.lstat(name).st_mode
             if is_link := stat.S_ISLNK(mode):

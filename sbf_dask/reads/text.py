@@ -3,7 +3,6 @@
 import io
 import os
 import socket
-import stat
 import struct
 from abc import ABC, abstractmethod
 from array import array
@@ -53,19 +52,6 @@ class StoredFile:
     def sends_ranges(self) -> bool:
         """Whether a part can be read without fetching all that comes before it."""
         return True
-
-    @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "StoredFile":
-        if is_url(path):
-            from sbf_dask.reads.remote import RemoteFile
-
-            return RemoteFile.of(os.fspath(path))
-        with reading(path):
-            status = os.stat(path)
-            if stat.S_ISREG(status.st_mode):
-                with io.FileIO(path) as file:  # on NFS, only opening gives a fresh answer
-                    status = os.fstat(file.fileno())
-        return cls(os.fspath(path), os.path.realpath(path), status.st_size, status.st_mtime_ns)
 
     def identity(self) -> list[str | int]:
         """For a later run to know it by. Unlike the modification time, ctime cannot be put back."""
@@ -135,16 +121,6 @@ class StoredFile:
 
     def _changed(self) -> InputError:
         return InputError(f"{self.name}: the file changed while it was in use; run the job again")
-
-
-@contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file, a pipe or a URL, to be read from its start."""
-    with (
-        reading(path),
-        StoredFile.at(path).held_open() if is_url(path) else open(path, "rb") as file,
-    ):
-        yield file
 
 
 def _is_filled(buffer: np.ndarray, descriptor: int, offset: int) -> bool:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from sbf_dask.errors import glancing
 from sbf_dask.reads.folders import names_in, some_of
-from sbf_dask.reads.text import StoredFile, opened
+from sbf_dask.reads.opening import file_at, opened
 
 UNSAID = "*"  # stands for a sample's name in a receipt that must not hold it
 
@@ -53,7 +53,7 @@ def _with_receipts(folder: str, files: dict[str, str]) -> set[str]:
         with glancing(), suppress(ValueError, LookupError, TypeError, AttributeError):
             with opened(os.path.join(folder, receipt)) as file:
                 sizes = listed_outputs(receipt, json.load(file)).items()
-            found |= {n for n, size in sizes if n in files and StoredFile.at(files[n]).size == size}
+            found |= {n for n, size in sizes if n in files and file_at(files[n]).size == size}
             samples.add(receipt.removesuffix(".summary.json"))
     named = filter(None, map(_SCREENED.fullmatch, files))
     return found | {name[0] for name in named if name[1] in samples}

@@ -15,7 +15,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from sbf_dask.errors import InputError, UsageError, reading, size_text
-from sbf_dask.reads.text import opened
+from sbf_dask.reads.opening import opened
 from sbf_dask.samples.names import check_name
 from sbf_dask.urls import is_url, located, shown
 

@@ -16,7 +16,8 @@ import numpy as np
 from sbf_dask.backends.collection import CELL, FLANK_BITS, REFERENCE_BITS, SHAPE_BITS, Samplings
 from sbf_dask.config import SHARD_BYTES, Config, whole_number
 from sbf_dask.errors import InputError, UsageError, glancing
-from sbf_dask.reads.text import PIECE_BYTES, opened
+from sbf_dask.reads.opening import opened
+from sbf_dask.reads.text import PIECE_BYTES
 from sbf_dask.storage.atomic import Target
 from sbf_dask.storage.container import Container, Draft, Kind
 from sbf_dask.storage.provenance import Provenance

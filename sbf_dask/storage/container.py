@@ -14,6 +14,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from sbf_dask.errors import InputError, writing
+from sbf_dask.reads.opening import file_at
 from sbf_dask.reads.text import PIECE_BYTES, StoredFile
 from sbf_dask.storage.atomic import Target, check_path, is_stream
 from sbf_dask.storage.parts import BLOCK_BYTES, BlockSums, Payload, WrittenPart
@@ -131,7 +132,7 @@ class Container:
         check_path(path)
         if is_stream(path):
             raise InputError(f"{path}: the {kind.noun} must be a regular file, not a pipe")
-        file = StoredFile.at(path)
+        file = file_at(path)
 
         def read(start: int, stop: int) -> bytes:
             data = np.empty(stop - start, np.uint8)

@@ -11,7 +11,8 @@ from isal import igzip
 
 from sbf_dask.backends import select_backend
 from sbf_dask.reads.codecs import BGZF_TEXT_BYTES, ending
-from sbf_dask.reads.text import BgzfText, MemoryText, StoredFile
+from sbf_dask.reads.opening import file_at
+from sbf_dask.reads.text import BgzfText, MemoryText
 from tests.reads.gzip_samples import by_backend, by_zlib, damage, member, stream_of, text_of
 
 TEXT = text_of(random.Random(0), 150_000)
@@ -113,7 +114,7 @@ def test_gzip_outputs_are_bgzf_that_zlib_and_the_back_end_read(backend, tmp_path
     assert gzip.decompress(stored) == text
     assert stored.endswith(b"BC\x02\0\x1b\0\x03" + bytes(9))
     (tmp_path / "a.gz").write_bytes(stored)
-    blocks = BgzfText.index(StoredFile.at(tmp_path / "a.gz"))
+    blocks = BgzfText.index(file_at(tmp_path / "a.gz"))
     with chosen.slot():
         part = chosen.load(blocks.slice(len(text) // 3, len(text)), b"before")
         assert chosen.download(part).tobytes() == b"before" + text[len(text) // 3 :]

@@ -18,7 +18,7 @@ from sbf_dask import Config, Filter, InputError, ParseError, UsageError
 from sbf_dask.engine.run import Run
 from sbf_dask.reads import streams, xz_razf
 from sbf_dask.reads.inputs import Access, FastxInput
-from sbf_dask.reads.text import StoredFile
+from sbf_dask.reads.opening import file_at
 from tests.bam_files import bgzf
 from tests.oracle import Oracle, fasta, fastq, mutated, random_text
 
@@ -234,7 +234,7 @@ def test_parallel_gzip_gives_all_the_bytes_or_an_error(tmp_path, monkeypatch):
 
     def read(data):
         (tmp_path / "reads.gz").write_bytes(data)
-        file = StoredFile.at(tmp_path / "reads.gz")
+        file = file_at(tmp_path / "reads.gz")
         with file.open() as raw:
             stored = streams.RawInput(file.name, raw, file)
             pieces = list(streams.decode_on_host(stored, 50_000))

@@ -18,7 +18,7 @@ from sbf_dask.cli.main import commands
 from sbf_dask.reads import remote
 from sbf_dask.reads.folders import files_of
 from sbf_dask.reads.inputs import FastxInput
-from sbf_dask.reads.text import opened
+from sbf_dask.reads.opening import opened
 from sbf_dask.samples.listing import Listing
 from sbf_dask.samples.sample import ReadOptions
 from sbf_dask.urls import without_secrets

@@ -24,7 +24,7 @@ from sbf_dask.engine.run import C, Job, R, Value, streams_among
 from sbf_dask.errors import InputError, SbfError, UsageError, WorkerLostError, shortages
 from sbf_dask.reads.chunker import ChunkOptions
 from sbf_dask.reads.inputs import Input
-from sbf_dask.reads.text import StoredFile
+from sbf_dask.reads.opening import file_at
 from sbf_dask.staging import ChunkMemory
 from sbf_dask.storage.atomic import AtomicOutputs, Target
 
@@ -103,7 +103,7 @@ class DaskEngine(Engine):
 
     def check_folder(self, output: Target) -> None:
         with AtomicOutputs() as trial:
-            file = replace(StoredFile.at(trial.path(output)), name=os.fspath(output))
+            file = replace(file_at(trial.path(output)), name=os.fspath(output))
             check = partial(self.workers.each, WorkerState.check_files, [file])
             recovering(check, lambda lost: self.workers.refresh())
             trial.discard()
