@@ -44,7 +44,7 @@ LATER_CLASS = 64  # it is a stretch that another reference left over
 CLASS_FLAG_BITS, CLASS_ID_SHIFT = 7, 28
 DECISIVE_BASES, MOST_TIES = 8, 128
 
-# The columns of `Marks.classes`: sums over fragments, at their first best reference. A trial is
+# The columns of `Traces.classes`: sums over fragments, at their first best reference. A trial is
 # the base next to a k-mer that hits, and it fails if the reference has another. Sure ones have a
 # good quality. FORETOLD is the failures that the qualities expect, in 256ths. WHOLE is all their
 # bases, and BASES those that the reference claims.
@@ -52,12 +52,12 @@ FRAGMENTS, BASES, HITS, TRIALS, FAILURES, SURE_TRIALS, SURE_FAILURES, FORETOLD, 
 # After them come a member, the members' lowest and highest species, their number, and a fragment.
 SUMS = 9
 
-# The columns of `Marks.tallies`, seen as uint32: the fragments that match a reference, those in
+# The columns of `Traces.tallies`, seen as uint32: the fragments that match a reference, those in
 # which it is close behind, and those for which it is a best one. Those whose best ones are all its
 # kin are its kindred, and have sums as a class's, from FRAGMENTS to FAILURES.
 MATCHING, CLOSE, BEST, KINDRED = range(4)
 
-# A word of `Marks.blocks` has 16 bits of each of these planes. Any match covers points. Hits of
+# A word of `Traces.blocks` has 16 bits of each of these planes. Any match covers points. Hits of
 # the reference's best fragments and of its kindred touch cells, and those of its kindred own them.
 # Its kindred span them too, if they are long reads of which it claims three quarters.
 COVERED, TOUCHED, OWNED, SPANNED = range(4)
@@ -85,21 +85,23 @@ LEAST_GAP, MOST_GAP_SEEDS = 150, 1024
 SURE_QUALITY = 33 + 20
 
 
-class Table(NamedTuple):
+class HashTable(NamedTuple):
     """A hash table of uint64. Its last slot is for no key, and is taken if it has overflowed."""
 
     keys: Array
     rows: Array
 
 
-class Marks(NamedTuple):
+class Traces(NamedTuple):
     """What fragments leave. No sum depends on their order, or on the tables' sizes."""
 
-    classes: Table
-    gaps: Table  # the stretches for the next round, as `Fragments.reads` with the first seed as key
-    tallies: Table  # by reference
-    blocks: Table  # by 16 times the reference, plus the number of the block
-    sightings: Table  # how reads went on at some minimizers: a count, and the sum of their classes
+    classes: HashTable
+    gaps: HashTable  # stretches for the next round, as `Fragments.reads`, by their first seed
+    tallies: HashTable  # by reference
+    blocks: HashTable  # by 16 times the reference, plus the number of the block
+    sightings: (
+        HashTable  # how reads went on at some minimizers: a count, and the sum of their classes
+    )
 
 
 WIDTHS = {"classes": 14, "gaps": 4, "tallies": 4, "blocks": 16, "sightings": 2}
@@ -143,10 +145,10 @@ class AssigningKernels(Protocol):
     def list_reads(self, reads: JoinedReads, positions: Array) -> tuple[Array, Array]:
         """`Fragments.reads` for the seeds at these positions, and `Sums.totals`."""
 
-    def pack(self, tables: Sequence[Table]) -> list[Array | None]:
+    def pack(self, tables: Sequence[HashTable]) -> list[Array | None]:
         """Each table's keys with their rows after them, in no order; None if it overflowed."""
 
-    def assign(self, fragments: Fragments, calls: Calls, marks: Marks) -> None: ...
+    def assign(self, fragments: Fragments, calls: Calls, marks: Traces) -> None: ...
 
     def list_members(
         self, fragments: Fragments, calls: Calls, chosen: Array, firsts: Array, members: Array

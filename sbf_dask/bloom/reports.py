@@ -16,6 +16,7 @@ from sbf_dask.bloom.jobs import ChunkCounts, Detailed
 from sbf_dask.outputs.arrow import as_text, binary_array
 from sbf_dask.outputs.report_rows import report_batch, report_schema
 from sbf_dask.reads.chunk import FileSpan
+from sbf_dask.summing import summed
 
 _KMERS, _REPEAT_ONLY = map(COUNTS.index, ("kmers", "repeat_only"))
 REPORTED = (*PLAIN_COUNTS, "evidence")  # the first rows of a tally
@@ -46,7 +47,7 @@ class QuerySummary:
     repeat_only_records: int = 0
 
     def __add__(self, other: "QuerySummary") -> "QuerySummary":
-        return QuerySummary(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+        return summed(self, other)
 
 
 @dataclass(frozen=True, eq=False)

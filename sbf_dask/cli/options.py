@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import fields
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,6 +15,9 @@ from sbf_dask.bloom.calling import Call
 from sbf_dask.cli.session import JobOptions
 from sbf_dask.engine.dask.layout import PLACEMENTS
 from sbf_dask.staging import ChunkMemory
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 Command = Callable[..., object]
 
@@ -45,6 +48,22 @@ def with_options(options: Sequence[Callable[[Command], Command]], command: Comma
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def gathering(
+    name: str, kind: type["DataclassInstance"], options: Sequence[Callable[[Command], Command]]
+) -> Callable[[Command], Command]:
+    """Return a decorator that gives a command these options as one argument, of this `kind`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathered(**given: object) -> object:
+            own = {each.name: given.pop(each.name) for each in fields(kind)}
+            return command(**{name: kind(**own)}, **given)
+
+        return with_options(options, gathered)
+
+    return decorate
 
 
 _JOB = [
@@ -153,12 +172,4 @@ _CALL = [
 ]
 
 
-def call_options(command: Command) -> Command:
-    """The command gets them as one argument, `call: Call`."""
-
-    @wraps(command)
-    def gathered(**given: Any) -> object:
-        call = Call(**{each.name: given.pop(each.name) for each in fields(Call)})
-        return command(call=call, **given)
-
-    return with_options(_CALL, gathered)
+call_options = gathering("call", Call, _CALL)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
-from functools import wraps
+from dataclasses import dataclass
 
 import click
 
-from sbf_dask.cli.options import Command, reference_option, with_options
+from sbf_dask.cli.options import Command, gathering, reference_option
 from sbf_dask.cli.results import pipe_needed
 from sbf_dask.cli.session import JobOptions, StoredTable
 from sbf_dask.cli.worker_count import Demand
@@ -112,15 +111,7 @@ def check_not_empty(options: Mapping[str, object]) -> None:
             raise UsageError(f"--{name} is empty; give it a name")
 
 
-def sample_options(command: Command) -> Command:
-    """The command gets them as one argument, `given: SampleOptions`."""
-
-    @wraps(command)
-    def gathered(**options: object) -> object:
-        own = {each.name: options.pop(each.name) for each in fields(SampleOptions)}
-        return command(given=SampleOptions(**own), **options)  # type: ignore[arg-type]
-
-    return with_options(_OPTIONS, gathered)
+sample_options = gathering("given", SampleOptions, _OPTIONS)
 
 
 def open_filters(paths: Sequence[str]) -> dict[str, FilterFile]:

@@ -1,12 +1,11 @@
 """What `profile` and `screen --profile` have in common: options, and a sample's last line."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import wraps
+from dataclasses import dataclass
 
 import click
 
-from sbf_dask.cli.options import Command, with_options
+from sbf_dask.cli.options import Command, gathering
 from sbf_dask.collection.kinship import Kinship
 from sbf_dask.collection.results import REFERENCE, VALUES, Profile
 from sbf_dask.outputs.summary_files import percent_text
@@ -68,15 +67,7 @@ class TaxaOptions:
         )
 
 
-def taxa_options(command: Command) -> Command:
-    """The command gets them as one argument, `taxa: TaxaOptions`."""
-
-    @wraps(command)
-    def gathered(**options: object) -> object:
-        own = {each.name: options.pop(each.name) for each in fields(TaxaOptions)}
-        return command(taxa=TaxaOptions(**own), **options)  # type: ignore[arg-type]
-
-    return with_options(_OPTIONS, gathered)
+taxa_options = gathering("taxa", TaxaOptions, _OPTIONS)
 
 
 def in_words(profile: Profile, is_screened: bool) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbf_dask.backends import assigning as layout
-from sbf_dask.backends.assigning import Calls, Fragments, JoinedReads, Marks, Table
+from sbf_dask.backends.assigning import Calls, Fragments, HashTable, JoinedReads, Traces
 from sbf_dask.backends.base import Array, Symbols
 from sbf_dask.collection.table import CollectionTable, spread_out
 from sbf_dask.collection.tally import KIN_KEYS, Classes, Rows, Sums, kept_sightings
@@ -28,7 +28,7 @@ class AssignOptions(NamedTuple):
     with_ties: bool = False
 
 
-class Reads(NamedTuple):
+class ReadsToAssign(NamedTuple):
     """One file's reads, or two files' of mates."""
 
     sides: Sequence[Records]
@@ -64,7 +64,7 @@ class Assigned(NamedTuple):
 
 
 def assign_reads(
-    table: CollectionTable, reads: Reads, options: AssignOptions
+    table: CollectionTable, reads: ReadsToAssign, options: AssignOptions
 ) -> Iterator[Assigned]:
     """Often there is only one result."""
     backend, per_fragment = table.backend, reads.mates // len(reads.sides)
@@ -103,7 +103,7 @@ def assign_reads(
 
 
 def _joined(
-    table: CollectionTable, reads: Reads, first: int, count: int
+    table: CollectionTable, reads: ReadsToAssign, first: int, count: int
 ) -> tuple[Symbols, JoinedReads, Array]:
     """Some reads of each side as one text, and its qualities."""
     letters, qualities, starts, size = [], [], [], 0
@@ -151,7 +151,7 @@ def _assign(
         own = _new_tables(
             table, classes=min(2 * count, max(count // 2, _MOST_FIRST_SLOTS)), gaps=seeds // 64
         )
-        table.assigner.assign(left, calls, Marks(**own, **lasting))
+        table.assigner.assign(left, calls, Traces(**own, **lasting))
         if (packed := _packed(table, own)) is None:
             return None
         rounds.append((calls, _classes(table, left, calls, packed["classes"])))
@@ -174,7 +174,7 @@ def _assign(
     return Assigned(sums, rounds[0][0].calls, fragments.reads, ties)
 
 
-def _new_tables(table: CollectionTable, **guesses: int) -> dict[str, Table]:
+def _new_tables(table: CollectionTable, **guesses: int) -> dict[str, HashTable]:
     """Tables of so many slots, or of what earlier chunks have needed. One array holds them all."""
     shapes = {
         name: (max(slots, table.least_slots.get(name, _LEAST_SLOTS)) + 1, layout.WIDTHS[name])
@@ -183,12 +183,14 @@ def _new_tables(table: CollectionTable, **guesses: int) -> dict[str, Table]:
     size = sum(slots * (1 + width) for slots, width in shapes.values())
     free, tables = table.backend.xp.zeros(size, np.uint64), {}
     for name, (slots, width) in shapes.items():
-        tables[name] = Table(free[:slots], free[slots : slots * (1 + width)].reshape(slots, width))
+        tables[name] = HashTable(
+            free[:slots], free[slots : slots * (1 + width)].reshape(slots, width)
+        )
         free = free[slots * (1 + width) :]
     return tables
 
 
-def _packed(table: CollectionTable, tables: Mapping[str, Table]) -> dict[str, Array] | None:
+def _packed(table: CollectionTable, tables: Mapping[str, HashTable]) -> dict[str, Array] | None:
     packed = dict(zip(tables, table.assigner.pack([*tables.values()]), strict=True))
     for name, rows in packed.items():
         slots = len(tables[name].keys)

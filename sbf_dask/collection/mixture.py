@@ -39,7 +39,7 @@ class Matched:
     """The references that any read matches."""
 
     numbers: np.ndarray  # in the collection, ascending
-    tallies: np.ndarray  # a row for each column of `Marks.tallies`
+    tallies: np.ndarray  # a row for each column of `Traces.tallies`
     traits: np.ndarray  # and for each of `Fragments.references`
     kin: np.ndarray  # numbered from 0 among these
     distinct: np.ndarray  # bases, about: a second copy ties with the first, and tells nothing

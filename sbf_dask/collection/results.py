@@ -126,7 +126,7 @@ class Rows(Sequence[Row], Generic[Row]):
         return zip(*(_cells(_as_stored(each)) for each in self.columns.values()), strict=True)
 
 
-class Screened(Protocol):
+class ScreenTotals(Protocol):
     """What a profile shows of the screen before it, which is a `ScreenSummary`."""
 
     @property
@@ -160,7 +160,7 @@ class Profile:
     taxa: Rows[TaxonRow]  # of the rank; or species, if that is "reference"
     clades: Rows[Clade]  # the taxa of all ranks that have reads, depth first
     figures: ReadFigures = field(default=ReadFigures(), compare=False, repr=False)
-    screen: Screened | None = field(default=None, compare=False, repr=False)  # with a filter
+    screen: ScreenTotals | None = field(default=None, compare=False, repr=False)  # with a filter
 
     @property
     def present(self) -> tuple[str, ...]:

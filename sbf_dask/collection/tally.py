@@ -26,7 +26,7 @@ KIN_KEYS = np.arange(TAKEN >> KIN_SHIFT, dtype=np.uint64) << KIN_SHIFT | np.uint
 
 
 class Rows(NamedTuple):
-    """A `Table` without its empty slots, in the order of its keys."""
+    """A `HashTable` without its empty slots, in the order of its keys."""
 
     keys: np.ndarray
     rows: np.ndarray
@@ -56,7 +56,7 @@ class Classes(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Of consecutive fragments. `Marks` explains the last three."""
+    """Of consecutive fragments. `Traces` explains the last three."""
 
     mates: int
     totals: np.ndarray  # reads, bases, k-mers, then by length the reads with no k-mer

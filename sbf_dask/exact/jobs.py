@@ -24,6 +24,7 @@ from sbf_dask.exact.searcher import Searcher, SearchInput
 from sbf_dask.outputs.arrow import binary_array
 from sbf_dask.reads.chunk import MAX_READ_LETTERS, Chunk, FileSpan, Records
 from sbf_dask.reads.sniffing import looks_like_protein, quoted_id
+from sbf_dask.summing import summed
 from sbf_dask.system.threads import parallel_map
 from sbf_dask.table import FilterTable
 
@@ -43,7 +44,7 @@ class LocateSummary:
     loci: int = 0
 
     def __add__(self, other: "LocateSummary") -> "LocateSummary":
-        return LocateSummary(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+        return summed(self, other)
 
 
 class Located(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Generic
 
-from sbf_dask.engine.base import Engine, Progress
+from sbf_dask.engine.base import Engine
 from sbf_dask.engine.ordering import results
 from sbf_dask.engine.run import C, Done, Job, Value
 from sbf_dask.reads.chunker import ChunkOptions
@@ -23,12 +23,7 @@ class Tasks(Generic[C]):
         yield from self.items
 
 
-def run_tasks(
-    engine: Engine,
-    job: Job[C, Done[Value]],
-    items: Iterable[C],
-    progress: Progress | None = None,
-) -> list[Value]:
+def run_tasks(engine: Engine, job: Job[C, Done[Value]], items: Iterable[C]) -> list[Value]:
     """The value of `job`'s `Done` for each item."""
-    events = engine.map(job, [Tasks(items)], engine.cutting(), progress)
+    events = engine.map(job, [Tasks(items)], engine.cutting())
     return [done.value for _, done in results(events)]

@@ -152,12 +152,9 @@ class Batch:
             self._rows = self.backend.xp.flatnonzero(is_in)
         return self._rows
 
-    def reads(self, symbol_width: int = 1) -> list[Records]:
+    def reads(self) -> list[Records]:
         """Return each side's reads that are still in, cut to their kept bases."""
-        return [
-            self._laid_out(side, side.records.letters, symbol_width, self.rows)
-            for side in self.sides
-        ]
+        return [self._laid_out(side, side.records.letters, 1, self.rows) for side in self.sides]
 
     def qualities(self) -> list[Array] | None:
         """Return the quality of each letter of `reads()`, or None for FASTA."""

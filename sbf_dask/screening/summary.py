@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from operator import add
 from typing import Self, cast
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ from sbf_dask.backends.sums import FRACTION_STEPS, LENGTH_BINS
 from sbf_dask.collection.results import Profile, SheetProfile
 from sbf_dask.outputs.arrow import as_text
 from sbf_dask.pipeline.step import Outcome
+from sbf_dask.summing import summed
 from sbf_dask.trimming.figures import ReadFigures
 
 _EMPTY_BINS = (0,) * (FRACTION_STEPS + 1)
@@ -42,13 +42,7 @@ class FilterCounts:
     exclusive_records: int = 0
 
     def __add__(self, other: "FilterCounts") -> "FilterCounts":
-        return FilterCounts(
-            self.name,
-            self.kmers + other.kmers,
-            self.hits + other.hits,
-            self.matched_records + other.matched_records,
-            self.exclusive_records + other.exclusive_records,
-        )
+        return summed(self, other, name=self.name)
 
 
 @dataclass(frozen=True)
@@ -127,25 +121,8 @@ class ScreenSummary:
         return {**matched, "Unmatched": self.unmatched_records, **lost}
 
     def __add__(self, other: "ScreenSummary") -> "ScreenSummary":
-        return ScreenSummary(
-            tuple(map(add, self.filters, other.filters)),
-            self.paired and other.paired,
-            self.records + other.records,
-            self.bases + other.bases,
-            self.kmers + other.kmers,
-            self.hits + other.hits,
-            self.matched_records + other.matched_records,
-            self.matched_bases + other.matched_bases,
-            tuple(map(add, self.matched_histogram, other.matched_histogram)),
-            tuple(map(add, self.unmatched_histogram, other.unmatched_histogram)),
-            self.unjudged_records + other.unjudged_records,
-            self.repeat_only_records + other.repeat_only_records,
-            self.dropped_records + other.dropped_records,
-            self.unmatched_bases + other.unmatched_bases,
-            self.hard_clipped_records + other.hard_clipped_records,
-            unjudged_lengths=tuple(map(add, self.unjudged_lengths, other.unjudged_lengths)),
-            provenance=self.provenance,
-        )
+        paired = self.paired and other.paired
+        return summed(self, other, paired=paired, provenance=self.provenance, sections={})
 
     def to_dict(self) -> dict[str, object]:
         """The JSON summary."""

@@ -12,7 +12,7 @@ from sbf_dask.backends.base import Array
 from sbf_dask.bloom.calling import Call
 from sbf_dask.bloom.jobs import wrong_alphabet
 from sbf_dask.bloom.unjudged import unjudged_warning
-from sbf_dask.collection.assigning import Assigned, AssignOptions, Reads, Ties, assign_reads
+from sbf_dask.collection.assigning import Assigned, AssignOptions, ReadsToAssign, Ties, assign_reads
 from sbf_dask.collection.kinship import Kinship
 from sbf_dask.collection.profiles import listed_name, profile_of
 from sbf_dask.collection.results import Profile
@@ -78,7 +78,7 @@ class ProfileReads(Step[list[Sums]]):
         )
         parts: list[Assigned] = []
         if len(batch.fate if batch.rows is None else batch.rows):
-            reads = Reads(batch.reads(), batch.mates, batch.qualities())
+            reads = ReadsToAssign(batch.reads(), batch.mates, batch.qualities())
             parts += assign_reads(table, reads, options)
         if self.leaves_calls:
             calls = [backend.download(part.calls) for part in parts]

@@ -13,6 +13,7 @@ import numpy as np
 
 from sbf_dask.backends.trimming import Row, first_cycle
 from sbf_dask.pipeline.step import Outcome
+from sbf_dask.summing import summed
 
 Counts = tuple[int, ...]  # by cycle or by length, from 0; those left off the end are 0
 
@@ -135,7 +136,7 @@ class TrimFigures:
         return sum(self.reasons.values())
 
     def __add__(self, other: Self) -> "TrimFigures":
-        return TrimFigures(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+        return summed(self, other)
 
     def to_dict(self) -> dict[str, object]:
         return {"dropped_records": self.dropped_records, **asdict(self)}

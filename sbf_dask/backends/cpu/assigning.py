@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbf_dask.backends import assigning as layout
-from sbf_dask.backends.assigning import Calls, Fragments, JoinedReads, Marks, Table
+from sbf_dask.backends.assigning import Calls, Fragments, HashTable, JoinedReads, Traces
 from sbf_dask.backends.collection import (
     CELL,
     FLANK_BITS,
@@ -72,14 +72,14 @@ class CpuAssigningKernels:
         totals = [len(starts), lengths.sum(), kmers.sum(), *unjudged]
         return np.column_stack([*seeds, starts, lengths, kmers]), np.array(totals, np.uint64)
 
-    def pack(self, tables: Sequence[Table]) -> list[np.ndarray | None]:
+    def pack(self, tables: Sequence[HashTable]) -> list[np.ndarray | None]:
         def packed(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
             slots = np.flatnonzero(keys != 0)
             return np.column_stack([keys.take(slots), rows.take(slots, axis=0)])
 
         return [None if keys[-1] else packed(keys, rows) for keys, rows in tables]
 
-    def assign(self, fragments: Fragments, calls: Calls, marks: Marks) -> None:
+    def assign(self, fragments: Fragments, calls: Calls, marks: Traces) -> None:
         most_hits, step = _sizes(fragments)
 
         def run(start: int, stop: int) -> None:
@@ -133,7 +133,7 @@ def _slot(keys: np.ndarray, key: int) -> int:
 
 
 @inlined
-def _add(table: Table, key: int, values: tuple[int, ...]) -> int:
+def _add(table: HashTable, key: int, values: tuple[int, ...]) -> int:
     slot = _slot(table.keys, key)
     for column in range(len(values)):
         if values[column]:
@@ -142,7 +142,7 @@ def _add(table: Table, key: int, values: tuple[int, ...]) -> int:
 
 
 @compiled(_nrt=False)
-def _set(blocks: Table, reference: int, cell: int, planes: int) -> None:
+def _set(blocks: HashTable, reference: int, cell: int, planes: int) -> None:
     slot, word = _slot(blocks.keys, reference << 4 | cell >> 8), cell >> 4 & 15
     if ~i64(blocks.rows[slot, word]) & planes << (cell & 15):
         atomic_or(blocks.rows, 16 * slot + word, u64(planes << (cell & 15)))
@@ -166,7 +166,7 @@ def _trials(seed: int, entry: int, side: int, flank: int) -> tuple[int, int, int
 def _cover(
     fragments: Fragments,
     scratch: Scratch,
-    blocks: Table,
+    blocks: HashTable,
     hit: int,
     bases: tuple[int, int],
     planes: int,
@@ -205,7 +205,7 @@ def _cover(
 
 @compiled(_nrt=False)
 def _mark(
-    fragments: Fragments, number: int, scratch: Scratch, slot: int, blocks: Table, planes: int
+    fragments: Fragments, number: int, scratch: Scratch, slot: int, blocks: HashTable, planes: int
 ) -> tuple[int, int]:
     """Cover one match. Returns its trials and failures, if the fragment is of its kindred.
 
@@ -245,7 +245,7 @@ def _mark(
 
 @compiled(_nrt=False)
 def _leave(
-    fragments: Fragments, gaps: Table, seeds: tuple[int, int], bases: tuple[int, int], kin: int
+    fragments: Fragments, gaps: HashTable, seeds: tuple[int, int], bases: tuple[int, int], kin: int
 ) -> None:
     (first, last), (start, end) = seeds, bases
     while first < last:
@@ -261,7 +261,7 @@ def _leave(
 
 @compiled(_nrt=False)
 def _claim(
-    fragments: Fragments, number: int, scratch: Scratch, slot: int, gaps: Table, leaves: bool
+    fragments: Fragments, number: int, scratch: Scratch, slot: int, gaps: HashTable, leaves: bool
 ) -> int:
     """The fragment's bases that are the reference's. It `leaves` its gaps for the next round."""
     _, scores, hits, k, flank = scratch
@@ -313,7 +313,7 @@ def _quality(fragments: Fragments, read: int, at: int) -> int:
 
 @compiled(_nrt=False)
 def _compare(
-    fragments: Fragments, number: int, scratch: Scratch, slot: int, sightings: Table, key: int
+    fragments: Fragments, number: int, scratch: Scratch, slot: int, sightings: HashTable, key: int
 ) -> tuple[int, int, int, int, int]:
     """The sums from TRIALS on. `key` is that of the fragment's class."""
     _, scores, hits, k, flank = scratch
@@ -366,7 +366,12 @@ def _compare(
 
 @compiled(nogil=True, _nrt=False)
 def _assign(
-    start: int, stop: int, fragments: Fragments, scratch: Scratch, results: Calls, marks: Marks
+    start: int,
+    stop: int,
+    fragments: Fragments,
+    scratch: Scratch,
+    results: Calls,
+    marks: Traces,
 ) -> None:
     scores, k, own, mates = scratch.scores, scratch.k, fragments.references, fragments.mates
     for number in range(start, stop):

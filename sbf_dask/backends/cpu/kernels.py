@@ -25,6 +25,7 @@ from sbf_dask.backends.cpu import loops, tally
 from sbf_dask.backends.cpu.scheme import Scheme
 from sbf_dask.config import Config
 from sbf_dask.reads.chunk import Records
+from sbf_dask.reads.parser import frozen
 from sbf_dask.system.threads import parallel_map
 
 _SLICE = 1024 * TILE  # whole tiles, so that no two threads write one word of a plane
@@ -39,17 +40,10 @@ def _spread(loop: Callable[..., T], count: int, *arguments: object, step: int = 
     return parallel_map(lambda start: loop(start, min(start + step, count), *arguments), starts)
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """Numba would compile a loop once for writable arrays and again for read-only ones."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def _text(symbols: Symbols) -> loops.Text:
     letters = np.empty(0, np.uint8) if symbols.is_packed else symbols.data
     packed = symbols.data if symbols.is_packed else np.empty(0, np.uint64)
-    return _frozen(letters), _frozen(packed), symbols.count
+    return frozen(letters), frozen(packed), symbols.count
 
 
 def _range(shards: ShardRange) -> loops.Range:
@@ -99,10 +93,10 @@ class CpuKernels:
         scales, words = tally.Scales.of(self._config, shards), planes.view(np.uint64)
         novel = np.empty(words.shape[1], np.uint64)
         _spread(tally.find_novel, novel.size, words, scales.symbol_bits, novel, step=_SLICE // 16)
-        pieces, lengths = _pieces(records, cut), _frozen(records.lengths)
+        pieces, lengths = _pieces(records, cut), frozen(records.lengths)
         count, sums = pieces.shape[1], np.empty((len(COUNTS), pieces.shape[1]), np.uint32)
         parts = np.empty(0, np.uint64) if cut.parts is None else cut.parts.reshape(-1)
-        arguments = (scales, words, novel, pieces, _frozen(records.starts), lengths, parts, sums)
+        arguments = (scales, words, novel, pieces, frozen(records.starts), lengths, parts, sums)
         _spread(tally.sum_pieces, count, *arguments, step=4 * _SLICE * count // records.symbols + 1)
         tally.join_pieces(scales, sums, pieces[0], lengths, table)
         return table
@@ -130,7 +124,7 @@ class CpuKernels:
 
     def serve(self, shards: ShardRange, runs: np.ndarray, replies: np.ndarray | None) -> int:
         replies = np.empty(0, self._format.reply_dtype) if replies is None else replies
-        aligned = _frozen(np.require(runs, None, ["C", "A"]))
+        aligned = frozen(np.require(runs, None, ["C", "A"]))
         arguments = (self._scheme, aligned, _range(shards), replies)
         return sum(_spread(loops.serve, len(runs), *arguments, step=_SLICE // 8))
 
@@ -153,11 +147,11 @@ class CpuKernels:
 
     def mask(self, symbols: Symbols, excluded: np.ndarray, low_complexity: bool) -> np.ndarray:
         skipped = np.zeros(plane_words(symbols.count), np.uint32)
-        self._over(loops.mask, symbols, _frozen(excluded), low_complexity, skipped)
+        self._over(loops.mask, symbols, frozen(excluded), low_complexity, skipped)
         return skipped
 
     def pack(self, letters: np.ndarray) -> tuple[np.ndarray, int]:
         alphabet = self._config.alphabet
         count = len(letters) // alphabet.symbol_width
         words = np.zeros(-(-count // alphabet.symbols_per_word), np.uint64)
-        return words, loops.pack(self._scheme, _frozen(letters), words)
+        return words, loops.pack(self._scheme, frozen(letters), words)

@@ -6,7 +6,7 @@ from functools import partial
 import cupy
 import numpy as np
 
-from sbf_dask.backends.assigning import KMERS, Calls, Fragments, JoinedReads, Marks, Table
+from sbf_dask.backends.assigning import KMERS, Calls, Fragments, HashTable, JoinedReads, Traces
 from sbf_dask.backends.base import Array
 from sbf_dask.backends.gpu.program import Program
 from sbf_dask.backends.gpu.streams import Background
@@ -30,7 +30,7 @@ class GpuAssigningKernels:
         self._program.launch_each("list_reads", count, *given, rows, totals, LENGTH_BINS)
         return rows, totals
 
-    def pack(self, tables: Sequence[Table]) -> list[Array | None]:
+    def pack(self, tables: Sequence[HashTable]) -> list[Array | None]:
         counts, packed = cupy.zeros(len(tables), np.uint64), []
         for number, (keys, rows) in enumerate(tables):
             capacity, width = len(keys) - 1, rows.shape[1]
@@ -41,7 +41,7 @@ class GpuAssigningKernels:
         sized = zip(packed, download(counts).tolist(), strict=True)
         return [rows[:count] if count <= len(rows) else None for rows, count in sized]
 
-    def assign(self, fragments: Fragments, calls: Calls, marks: Marks) -> None:
+    def assign(self, fragments: Fragments, calls: Calls, marks: Traces) -> None:
         qualities = fragments.qualities if len(fragments.qualities) else None
         tables = [part for keys, rows in marks for part in (keys, rows, len(keys) - 1)]
         others = [fragments.letters, qualities, fragments.is_later, *calls, *tables]
