@@ -119,7 +119,7 @@ def screen(
     if dry_run:
         if given.samples is None:
             raise UsageError("--dry-run needs --samples")
-        text = sheet_text(samples_of(given.samples, [given.outdir], not given.no_name_check))
+        text = sheet_text(samples_of(given.samples, [given.outdir], given.reading))
         with printing():
             click.echo(os.fsencode(text), nl=False)
         return

@@ -15,6 +15,7 @@ HEAD_BYTES = 4096
 _MAX_BLANK_BYTES = 1 << 20
 _OTHER_FORMATS = (
     (CRAM_OR_SAM.pattern, "this is CRAM or SAM with other bytes before it; remove those"),
+    (rb"[^@>\s]\S*\t\d+\t\S+\t\d+\t\d+\t", "this is SAM with no header; use `samtools view -h`"),
     (rb"\x89SBF", "this is a file that sbf-dask stored; check the order of the arguments"),
     (rb"\xff\xfe|\xfe\xff", "this is UTF-16 text; save it as UTF-8 or ASCII"),
     (rb"\x1f\x8b\x08", "it has been compressed twice; decompress it once"),

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from sbf_dask.errors import InputError
 from sbf_dask.reads.folders import files_of, in_counting_order, some_of
+from sbf_dask.reads.inputs import Source
 from sbf_dask.samples import spellings
 from sbf_dask.samples.earlier import without_our_outputs
 from sbf_dask.samples.joining import (
@@ -40,10 +41,16 @@ class _Named(NamedTuple):
 
 
 def find_samples(
-    root: str, skipped: Collection[str] = (), check_names: bool = True
+    root: str,
+    skipped: Collection[str] = (),
+    check_names: bool = True,
+    reference: Source | None = None,
 ) -> list[SampleFiles]:
     """The samples in a sequencer's output, in the order of their names."""
     paths = _without_failed_reads(without_our_outputs(files_of(root, skipped)))
+    if isinstance(reference, str | os.PathLike):  # which a provider may send with its CRAM
+        genome = os.path.realpath(reference)
+        paths = [path for path in paths if os.path.realpath(path) != genome] or paths
     by_name: dict[str, list[_Named]] = defaultdict(list)
     for each in _named(root, lanes_of(paths, check_names)):
         by_name[each.name.casefold()].append(each)

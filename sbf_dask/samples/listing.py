@@ -43,7 +43,7 @@ class Listing:
         cls, sheet: Target, outdirs: Iterable[Target | None], options: ReadOptions
     ) -> "Listing":
         check_path(sheet)
-        samples = samples_of(sheet, outdirs, options.check_names)
+        samples = samples_of(sheet, outdirs, options)
         if options.interleaved and any(sample.mates for sample in samples):
             raise UsageError(f"{sheet}: interleaved pairs come in one file; leave fastq_2 empty")
         is_named = _is_sheet(sheet)
@@ -91,7 +91,7 @@ def _is_sheet(source: Target) -> bool:
 
 
 def samples_of(
-    source: Target, outdirs: Iterable[Target | None], check_names: bool = True
+    source: Target, outdirs: Iterable[Target | None], options: ReadOptions
 ) -> list[SampleFiles]:
     """Those of a sheet; or those found in a folder, which are logged."""
     if _is_sheet(source):
@@ -101,7 +101,7 @@ def samples_of(
         raise UsageError(
             f"{outdir}: a later run would take the outputs for samples; give them another folder"
         )
-    samples = find_samples(os.fspath(source), skipped, check_names)
+    samples = find_samples(os.fspath(source), skipped, options.check_names, options.reference)
     logger.info("%s: samples found: %d", shown(source), len(samples))
     for sample in samples:
         files = some_of(sample.reads + sample.mates)

@@ -20,7 +20,7 @@ _RULE = (
 
 _FORBIDDEN = re.compile(r"^\W|[^\w .+#()-]")
 _FILE_ENDINGS = re.compile(
-    r"(\.(sbf|fastq|fq|fasta|fa|fna|faa|u?bam))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE
+    r"(\.(sbf|fastq|fq|fasta|fa|fna|faa|u?bam|sam|cram))?(\.(gz|bgz|zst|bz2|xz))?$", re.IGNORECASE
 )
 _MATE_ENDING = re.compile(r"[._]R?1(_001)?$")
 

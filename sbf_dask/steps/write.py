@@ -66,10 +66,14 @@ class NamedReads(ReadOutput):
         """Two files of mates have no place for the single reads that aligned input may have."""
         if len(self.files) == 1 or not sample.reads.was_aligned or is_stream(self.files[0]):
             return self.files
+        return *self.files, self.file_of_single_reads
+
+    @property
+    def file_of_single_reads(self) -> str:
         name = os.fspath(self.files[0])
         ending = SEQUENCE_ENDING.search(name)
         stem = name[: ending.start()] if ending else name.removesuffix(compression_of(name) or "")
-        return *self.files, f"{stem}.single{name[len(stem) :]}"
+        return f"{stem}.single{name[len(stem) :]}"
 
     def forms(self, batch: Batch) -> Sequence[Form]:
         return [
@@ -176,9 +180,11 @@ class WriteReads(Step[WrittenReads]):
 
     def check(self, sample: Sample, others: Sequence[Target]) -> None:
         for output in self.outputs:
-            for target in output.files if isinstance(output, NamedReads) else ():
-                _check_name_fits(target, sample)
-                _check_not_the_mates(target, sample)
+            if isinstance(output, NamedReads):
+                for target in output.files:
+                    _check_name_fits(target, sample)
+                    _check_not_the_mates(target, sample)
+                _check_no_single_reads_stay(output, others)
 
     def collector(self, place: Workplace) -> Collector[WrittenReads]:
         return _Files(self, place)
@@ -225,6 +231,18 @@ def _check_not_the_mates(target: Target, sample: Sample) -> None:
         raise UsageError(
             f"{target}: this output holds the mates of {source.name}; check the order of the "
             "arguments, or remove the file if it is to be replaced"
+        )
+
+
+def _check_no_single_reads_stay(output: NamedReads, used: Sequence[Target]) -> None:
+    """Those of an earlier run on aligned input would pass for a part of the new outputs."""
+    earlier = output.file_of_single_reads
+    if not (os.path.isfile(output.files[0]) and first_reads_of(earlier)):
+        return
+    if os.path.realpath(earlier) not in map(os.path.realpath, used):
+        raise UsageError(
+            f"{earlier}: these reads of an earlier run would stay beside the new "
+            f"{output.files[0]}; move or remove the file"
         )
 
 
@@ -275,7 +293,7 @@ class _Files(Collector[WrittenReads]):
         if number >= files:
             raise InputError(
                 f"sample {name} has single reads, which have no place in two files of mates; "
-                "name one output for them all"
+                f"name one {'' if share.was_aligned else 'BAM '}output for them all"
             )
         if number == _SINGLE_READS:
             self._place.warnings.append(

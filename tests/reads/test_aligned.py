@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import random
 import shutil
@@ -18,7 +19,7 @@ import psutil
 import pysam
 import pytest
 
-from sbf_dask import InputError, screen, screen_samples
+from sbf_dask import InputError, UsageError, screen, screen_samples
 from sbf_dask.reads import collating
 from tests.bam_files import read_bam, record
 from tests.oracle import fasta, random_text, reverse_complement
@@ -155,6 +156,35 @@ def test_bam_output_is_unaligned_keeps_other_tags_and_is_read_again(on_cpu, file
     again = screen(on_cpu, "out/gut.matched.bam")
     assert again.records == again.matched_records == first.matched_records
     assert on_cpu.query_fastx(files / "a.sam").records == first.records / 2
+
+
+def test_single_reads_of_an_earlier_run_do_not_stay_beside_new_outputs(on_cpu, files):
+    outputs = {"matched": "m1.fq.gz", "matched2": "m2.fq.gz"}
+    for _ in range(2):  # aligned input replaces all three files
+        screen(on_cpu, files / "a.bam", **outputs)
+    mates = [world.saved(Path(f"in_{n}.fq"), reads) for n, reads in enumerate(world.pairs(9), 1)]
+    earlier = Path("m1.fq.gz").read_bytes()
+    with pytest.raises(UsageError, match=r"m1\.single\.fq\.gz: these reads of an earlier run"):
+        screen(on_cpu, *mates, **outputs)
+    assert Path("m1.fq.gz").read_bytes() == earlier
+    Path("m1.single.fq.gz").write_bytes(gzip.compress(b""))
+    assert screen(on_cpu, *mates, **outputs).records == 18
+
+
+def test_a_folder_s_reference_is_no_sample_and_names_have_no_ending(on_cpu, files):
+    Path("sent").mkdir()
+    for name, source in {"gut.cram": "a.cram", "skin.sam": "a.sam", "g.fa": "genome.fa"}.items():
+        shutil.copy(files / source, Path("sent", name))
+    plate = screen_samples(on_cpu, "sent", "out", reference="sent/g.fa")
+    assert [sample.name for sample in plate.samples] == ["gut", "skin"]
+    for name in ("gut.cram", "skin.sam"):
+        screen(on_cpu, f"sent/{name}", reference="sent/g.fa", multiqc="a_mqc.json")
+        assert [*json.loads(Path("a_mqc.json").read_text())["data"]] == [Path(name).stem]
+
+
+def test_sam_with_no_header_is_told_how_to_get_one(on_cpu):
+    with pytest.raises(InputError, match="SAM with no header; use `samtools view -h`"):
+        screen(on_cpu, io.BytesIO("".join(LINES).encode()))
 
 
 def test_cram_and_its_reference_may_be_urls(on_cpu, files):
