@@ -22,10 +22,11 @@ from benchmarks.everyday import digests
 from benchmarks.sequencing_run import SequencingRun
 from benchmarks.suite import SBF_DASK, command_seconds, require, table
 from benchmarks.workloads import write_reference
-from sbf_dask import DistributedFilter, screen_samples
+from sbf_dask import DistributedFilter, Filter, screen_samples
 
 GPU_SAMPLES, CPU_SAMPLES, CPU_WORKERS = 8, 16, 8
 FILTER = "plate.sbf"
+JOBS = ("plate", "sample")
 
 
 class Timing(NamedTuple):
@@ -68,44 +69,63 @@ def timed(work, reads, samples, *, backend, workers, commands=1):
     return Timing(seconds, busy, bases / 1e9)
 
 
-def median(repeats, *arguments, **options):
-    runs = [timed(*arguments, **options) for _ in range(repeats)]
-    return Timing(*map(statistics.median, zip(*runs, strict=True)))
-
-
 def kept_in(folder):
     return digests(sorted(folder.glob("s0.unmatched_*")))
 
 
-def measure(work, reads, samples, repeats, **options):
-    """Return the figures, and the digests of what a shared sample has kept."""
-    commands = options.get("commands", 1)
-    idle = median(repeats, work, "tiny", commands, **options)
-    found = {"start_seconds": round(idle.seconds, 2)}
-    for case, count in (("plate", samples), ("sample", 1 if commands == 1 else 0)):
-        if count:
-            full = median(repeats, work, reads, count, **options)
-            found[case] = round(full.gbases / (full.seconds - idle.seconds), 3)
-            busy = (full.driver_seconds - idle.driver_seconds) / full.gbases
-            found[f"{case}_driver_seconds"] = round(busy, 3)
-    return found, kept_in(work.path("in0-out"))
+def require_same(kept):
+    require(kept[0] and all(each == kept[0] for each in kept), "clusters kept different reads")
 
 
-def through_dask_cuda(work):
-    """Return the rate of a plate on a loaded filter, and the digests of a sample."""
+def in_turns(work, reads, samples, rounds, cases):
+    """Return each case's medians. `cases` has the options of `timed` by name.
+
+    A host's speed drifts by more than a sample takes. So the cases take turns, and each run is
+    set against a start that was timed just before it.
+    """
+    runs, kept = {name: [] for name in cases}, []
+    for turn, (name, options) in itertools.product(range(rounds), cases.items()):
+        idle = timed(work, "tiny", options.get("commands", 1), **options)
+        full = timed(work, reads, samples, **options)
+        if turn == rounds - 1:
+            kept.append(kept_in(work.path("in0-out")))
+        busy = full.driver_seconds - idle.driver_seconds
+        runs[name].append((idle.seconds, full.seconds - idle.seconds, busy, full.gbases))
+    require_same(kept)
+    return {name: figures(*map(statistics.median, zip(*runs[name], strict=True))) for name in runs}
+
+
+def figures(start, seconds, busy, gbases):
+    return {
+        "start_seconds": round(start, 2),
+        "gbases": round(gbases / seconds, 3),
+        "driver_seconds": round(busy / gbases, 3),
+    }
+
+
+def on_loaded_filters(work, rounds=3):
+    """Return the rates of a plate in this process and on a worker of dask-cuda, taken in turns."""
     from dask_cuda import LocalCUDACluster
     from distributed import Client
 
     with (
         LocalCUDACluster(host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
         Client(cluster) as client,
-        DistributedFilter.load(work.path(FILTER), client) as host,
+        DistributedFilter.load(work.path(FILTER), client) as distributed,
+        Filter.load(work.path(FILTER), "gpu") as local,
     ):
-        screen_samples(host, *folder_of(work, "tiny", 1, "in0"))
-        sheet, out = folder_of(work, "r", GPU_SAMPLES, "in0")
-        began = time.perf_counter()
-        bases = screen_samples(host, sheet, out, keep="unmatched").total.bases
-        return {"plate": round(bases / 1e9 / (time.perf_counter() - began), 3)}, kept_in(out)
+        hosts = {"loaded": local, "dask_cuda": distributed}
+        rates, kept = {name: [] for name in hosts}, []
+        for turn, (name, host) in itertools.product(range(rounds), hosts.items()):
+            sheet, out = folder_of(work, "r", GPU_SAMPLES, "in0")
+            began = time.perf_counter()
+            bases = screen_samples(host, sheet, out, keep="unmatched").total.bases
+            rates[name].append(bases / 1e9 / (time.perf_counter() - began))
+            print(f"a plate, {name}: {rates[name][-1]:.2f} Gbase/s", file=sys.stderr)
+            if turn == rounds - 1:
+                kept.append(kept_in(out))
+    require_same(kept)
+    return {name: {"gbases": round(statistics.median(rates[name]), 3)} for name in rates}
 
 
 def prepared(setup):
@@ -119,35 +139,27 @@ def prepared(setup):
     return work
 
 
-def agreeing(cases):
-    first, *others = (kept for _, kept in cases.values())
-    require(first and all(kept == first for kept in others), "clusters kept different reads")
-    return {case: found for case, (found, _) in cases.items()}
-
-
 def on_the_gpu(work):
     timed(work, "tiny", 1, backend="gpu", workers=2)  # which compiles the kernels
-    cases = {
-        "alone": measure(work, "r", GPU_SAMPLES, 3, backend="gpu", workers=1),
-        "two": measure(work, "r", GPU_SAMPLES, 3, backend="gpu", workers=2),
-        "dask_cuda": through_dask_cuda(work),
-    }
+    cases = {"alone": {"backend": "gpu", "workers": 1}, "two": {"backend": "gpu", "workers": 2}}
+    sample = in_turns(work, "r", 1, 7, cases)
+    plate = in_turns(work, "r", GPU_SAMPLES, 3, cases) | on_loaded_filters(work)
     stored = [*work.mates("r"), *Path(work.path("in0-out")).glob("s0.unmatched_*")]
     bases = json.loads(work.path("in0-out/s0.summary.json").read_text())["bases"]
     bytes_per_base = round(sum(path.stat().st_size for path in stored) / bases, 3)
-    return agreeing(cases) | {"bytes_per_base": bytes_per_base}
+    return {"plate": plate, "sample": sample, "bytes_per_base": bytes_per_base}
 
 
 def on_the_cpu(work):
-    timed(work, "small", 1, backend="cpu", workers=CPU_WORKERS)
-    many = {"workers": 1, "commands": CPU_WORKERS}
-    return agreeing(
-        {
-            "one": measure(work, "small", 0, 1, backend="cpu", workers=1),
-            "workers": measure(work, "small", CPU_SAMPLES, 2, backend="cpu", workers=CPU_WORKERS),
-            "commands": measure(work, "small", CPU_SAMPLES, 1, backend="cpu", **many),
-        }
-    )
+    one, workers = ({"backend": "cpu", "workers": count} for count in (1, CPU_WORKERS))
+    timed(work, "small", 1, **workers)
+    commands = one | {"commands": CPU_WORKERS}
+    return {
+        "plate": in_turns(
+            work, "small", CPU_SAMPLES, 1, {"workers": workers, "commands": commands}
+        ),
+        "sample": in_turns(work, "small", 1, 1, {"one": one, "workers": workers}),
+    }
 
 
 def run(setup):
@@ -163,17 +175,18 @@ def tables(results):
     labels = {
         ("gpu", "alone"): "One GPU, no cluster",
         ("gpu", "two"): "Two workers on that GPU",
-        ("gpu", "dask_cuda"): "`LocalCUDACluster` on it, filter loaded",
+        ("gpu", "loaded"): "From Python, filter loaded",
+        ("gpu", "dask_cuda"): "The same on `LocalCUDACluster`",
         ("cpu", "one"): "One CPU worker",
         ("cpu", "workers"): f"{CPU_WORKERS} CPU workers",
         ("cpu", "commands"): f"{CPU_WORKERS} separate commands",
     }
     rows = []
     for (backend, case), label in labels.items():
-        found = results.get(backend, {}).get(case, {})
-        cells = [f"{found[key]:.2f}" if key in found else "" for key in ("plate", "sample")]
-        cells.append(f"{found['start_seconds']:.1f}" if "start_seconds" in found else "")
-        has_driver = case in ("two", "workers")
-        rows.append([label, *cells, found["plate_driver_seconds"] if has_driver and found else ""])
+        plate, sample = (results.get(backend, {}).get(job, {}).get(case) for job in JOBS)
+        cells = [f"{found['gbases']:.2f}" if found else "" for found in (plate, sample)]
+        start = (sample or plate or {}).get("start_seconds")
+        driver = plate["driver_seconds"] if plate and case in ("two", "workers") else ""
+        rows.append([label, *cells, f"{start:.1f}" if start else "", driver])
     header = ("Workers", "A plate, Gbase/s", "One sample, Gbase/s", "Start, s")
     return {"plate": table((*header, "Driver's processor time, s a Gbase"), rows)}
