@@ -9,7 +9,9 @@ from sbf_dask.system.compiling import compiled
 
 _LETTERS = np.frombuffer(b"=ACMGRSVTWYHKDBN", np.uint8)
 _COMPLEMENTS = np.frombuffer(b"=TGKCYSBAWRDMHVN", np.uint8)
-_AT, _PLUS, _LINE_FEED = b"@+\n"
+_AT, _PLUS, _LINE_FEED, _ARRAY, _TEXT, _HEX = b"@+\nBZH"
+_VALUE_BYTES = np.zeros(256, np.int64)
+_VALUE_BYTES[list(b"AcCsSiIfd")] = [1, 1, 1, 2, 2, 4, 4, 4, 8]
 _MISSING_QUALITY = 255
 
 
@@ -29,6 +31,19 @@ def layout(record: np.ndarray) -> tuple[int, int, int]:
     letters = word_at(record, 20)
     sequence = NAME_OFFSET + int(np.int64(record[12])) + 4 * half_at(record, 16)
     return letters, sequence, sequence + (letters + 1) // 2
+
+
+@njit(inline="always")
+def tag_size(rest: np.ndarray) -> int:
+    """More than `len(rest)` if it is damaged."""
+    if len(rest) > 3 and _VALUE_BYTES[rest[2]]:
+        return 3 + _VALUE_BYTES[rest[2]]
+    if len(rest) >= 8 and rest[2] == _ARRAY and _VALUE_BYTES[rest[3]]:
+        return 8 + _VALUE_BYTES[rest[3]] * word_at(rest, 4)
+    size = 3
+    while size < len(rest) and (rest[size] or (rest[2] != _TEXT and rest[2] != _HEX)):
+        size += 1
+    return size + 1
 
 
 @njit(inline="always")

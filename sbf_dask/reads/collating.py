@@ -17,7 +17,7 @@ from numba import njit
 from sbf_dask.errors import InputError, writing
 from sbf_dask.reads import bam
 from sbf_dask.reads.bam import FIRST_MATE, FLAGS_OFFSET, NAME_OFFSET, PAIRED, SECOND_MATE, UNMAPPED
-from sbf_dask.reads.bam_parser import find_records
+from sbf_dask.reads.bam_parser import find_records, half_at, layout, tag_size, word_at
 from sbf_dask.reads.codecs import zstd
 from sbf_dask.reads.parser import gather
 from sbf_dask.reads.windows import Read
@@ -29,6 +29,7 @@ _LEVELS = 64 // _BUCKET_BITS
 _NO_MATE, _SINGLE = -1, -2
 _NOTHING = np.empty(0, np.uint8)
 _SLASH, _DOT, _ONE, _TWO, _R = b"/.12R"
+_READ_GROUP = int.from_bytes(b"RG", "little")
 
 
 def collated(name: str, read: Read) -> Generator[np.ndarray, None, None]:
@@ -168,6 +169,34 @@ def _name(data: np.ndarray, start: int) -> np.ndarray:
     return name[:length]
 
 
+@njit(inline="always")
+def _read_group(data: np.ndarray, start: int) -> np.ndarray:
+    """The whole tag, or nothing if the record lacks it."""
+    record = data[start : start + 4 + word_at(data, start)]
+    letters, _, qualities = layout(record)
+    tags = record[qualities + letters :]
+    while len(tags) > 1 and half_at(tags, 0) != _READ_GROUP:
+        tags = tags[tag_size(tags) :]
+    return tags[: tag_size(tags)]
+
+
+@njit(inline="always")
+def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
+    are_equal = len(one) == len(other)
+    for at in range(len(one) if are_equal else 0):
+        are_equal &= one[at] == other[at]
+    return are_equal
+
+
+@compiled(nogil=True)
+def _are_of_one_fragment(data: np.ndarray, start: int, other_start: int) -> bool:
+    """Runs that are merged in one file may use the same names, and then their groups differ."""
+    if not _are_equal(_name(data, start), _name(data, other_start)):
+        return False
+    group, other_group = _read_group(data, start), _read_group(data, other_start)
+    return not (len(group) and len(other_group)) or _are_equal(group, other_group)
+
+
 @compiled(nogil=True)
 def _hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(offsets) - 1, np.uint64)
@@ -189,18 +218,17 @@ def _find_mates(data: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> np
         mates[row] = _SINGLE
         if flags != PAIRED | FIRST_MATE and flags != PAIRED | SECOND_MATE:
             continue
-        mates[row], name = _NO_MATE, _name(data, offsets[row])
+        mates[row] = _NO_MATE
         slot = np.int64(hashes[row] % np.uint64(len(table)))
         while table[slot] and mates[row] == _NO_MATE:
             other, slot = table[slot] - 1, (slot + 1) % len(table)
-            is_mate = hashes[other] == hashes[row] and mates[other] == _NO_MATE
-            if is_mate and (data[offsets[other] + FLAGS_OFFSET] ^ flags) & FIRST_MATE:
-                other_name = _name(data, offsets[other])
-                is_mate = len(other_name) == len(name)
-                for at in range(len(name) if is_mate else 0):
-                    is_mate &= name[at] == other_name[at]
-                if is_mate:
-                    mates[row], mates[other] = other, row
+            if (
+                hashes[other] == hashes[row]
+                and mates[other] == _NO_MATE
+                and (data[offsets[other] + FLAGS_OFFSET] ^ flags) & FIRST_MATE
+                and _are_of_one_fragment(data, offsets[row], offsets[other])
+            ):
+                mates[row], mates[other] = other, row
         if mates[row] == _NO_MATE:
             table[slot] = row + 1
     return mates

@@ -243,6 +243,37 @@ def test_mates_meet_whether_or_not_their_names_number_them(on_cpu, form):
     assert Path("m.fq").read_text().split()[1::4] == [GENOME[:60], GENOME[7200:7260]]
 
 
+@pytest.mark.parametrize("block_bytes", [2000, 1 << 24])
+def test_merged_runs_that_use_the_same_names_keep_their_own_mates(on_cpu, monkeypatch, block_bytes):
+    """In the run `lone`, no read has a mate. In `bare`, a mate has lost its tags."""
+    monkeypatch.setattr(collating, "BLOCK_BYTES", block_bytes)
+    rng, lines, pairs, singles = random.Random(2), [], set(), set()
+    starts = iter(rng.sample(range(len(GENOME) - 60), 1000))
+    for number in range(100):
+        for run in ("a", "ab", "b", "lone") if number else ("bare",):
+            reads = []
+            for mate in [rng.choice([1, 2])] if run == "lone" else [1, 2]:
+                reads.append(GENOME[(at := next(starts)) : at + 60])
+                tags = rng.choice(["", "\tZB:B:s,18258,90", "\tCO:Z:RGZa\tZI:i:7"])
+                tags = "" if (run, mate) == ("bare", 2) else f"{tags}\tRG:Z:{run}"
+                place = f"{number}\t{1 | 0x40 * mate}\tc\t{at + 1}\t0\t60M\t*\t0\t0"
+                lines.append((at, f"{place}\t{reads[-1]}\t{'I' * 60}{tags}\n"))
+            (singles if run == "lone" else pairs).add(tuple(reads))
+    Path("a.sam").write_text(HEADER + "".join(line for _, line in sorted(lines)))
+    files = {"matched": "m1.fq", "matched2": "m2.fq", "unmatched": "u1.fq", "unmatched2": "u2.fq"}
+    screen(on_cpu, "a.sam", **files)
+
+    def written(*endings):
+        columns = (
+            [line for kind in "mu" for line in Path(kind + ending).read_text().split()[1::4]]
+            for ending in endings
+        )
+        return set(zip(*columns, strict=True))
+
+    assert written("1.fq", "2.fq") == pairs
+    assert written("1.single.fq") == singles
+
+
 @pytest.mark.parametrize("block_bytes", [3000, 50_000, 1 << 24])
 def test_mates_meet_however_far_apart_in_memory_that_does_not_grow(monkeypatch, block_bytes):
     monkeypatch.setattr(collating, "BLOCK_BYTES", block_bytes)

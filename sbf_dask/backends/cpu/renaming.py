@@ -6,15 +6,13 @@ from numba import njit
 from sbf_dask.backends.cpu.pieces import record_pieces
 from sbf_dask.backends.titles import KEPT_TEXT_TAGS, TAG_BYTES, Titles
 from sbf_dask.reads.bam import NAME_OFFSET
-from sbf_dask.reads.bam_parser import half_at, layout, word_at
+from sbf_dask.reads.bam_parser import half_at, layout, tag_size
 from sbf_dask.reads.parser import frozen
 from sbf_dask.system.compiling import compiled
 from sbf_dask.system.threads import parallel_map
 
 _PIECE_BYTES = 2 << 20
-_AT, _PLUS, _CARRIAGE_RETURN, _LINE_FEED, _ZERO, _ARRAY, _TEXT, _HEX = b"@+\r\n0BZH"
-_VALUE_BYTES = np.zeros(256, np.int64)
-_VALUE_BYTES[list(b"AcCsSiIfd")] = [1, 1, 1, 2, 2, 4, 4, 4, 8]
+_AT, _PLUS, _CARRIAGE_RETURN, _LINE_FEED, _ZERO, _TEXT, _HEX = b"@+\r\n0ZH"
 
 
 def rename(
@@ -81,19 +79,6 @@ def _each_text(
                 plus += 1
             at, start = copy_bytes(record[start : plus + 1], out, at), _line_end(record, plus + 1)
         ends[i] = copy_bytes(record[start:], out, at)
-
-
-@njit(inline="always")
-def tag_size(rest: np.ndarray) -> int:
-    """More than `len(rest)` if it is damaged."""
-    if len(rest) > 3 and _VALUE_BYTES[rest[2]]:
-        return 3 + _VALUE_BYTES[rest[2]]
-    if len(rest) >= 8 and rest[2] == _ARRAY and _VALUE_BYTES[rest[3]]:
-        return 8 + _VALUE_BYTES[rest[3]] * word_at(rest, 4)
-    size = 3
-    while size < len(rest) and (rest[size] or (rest[2] != _TEXT and rest[2] != _HEX)):
-        size += 1
-    return size + 1
 
 
 @compiled(nogil=True)

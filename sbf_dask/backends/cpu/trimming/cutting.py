@@ -8,11 +8,11 @@ and each loop gives the records' new stops.
 import numpy as np
 
 from sbf_dask.backends.cpu.intrinsics import inlined
-from sbf_dask.backends.cpu.renaming import copy_bytes, tag_size
+from sbf_dask.backends.cpu.renaming import copy_bytes
 from sbf_dask.backends.cpu.trimming.bases import HostSide
 from sbf_dask.backends.trimming import DESCRIBING_TAGS
 from sbf_dask.reads.bam import FLAGS_OFFSET, REVERSED
-from sbf_dask.reads.bam_parser import half_at, layout, word_at
+from sbf_dask.reads.bam_parser import half_at, layout, tag_size, word_at
 from sbf_dask.system.compiling import compiled
 
 _AT, _PLUS, _CARRIAGE_RETURN, _LINE_FEED, _ARRAY = b"@+\r\nB"
