@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sbf_dask import Filter
 from sbf_dask.backends import gpu_count
+from tests.oracle import fasta, fastq
+from tests.small_job import GENOME, READS
 
 settings.register_profile(
     "seeded",
@@ -50,3 +53,18 @@ def shared_data(pytestconfig):
     if not folder.is_dir():
         pytest.skip("no folder of real data; set SBF_DASK_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_filter(tmp_path, in_tmp_path):
+    """It is also in the current folder as ref.sbf, beside ref.fa and reads.fq."""
+    (tmp_path / "ref.fa").write_bytes(fasta([("ref", GENOME)]))
+    (tmp_path / "reads.fq").write_bytes(fastq(READS))
+    built = Filter.from_fastx("ref.fa", backend="cpu", bits=1 << 17)
+    built.save("ref.sbf")
+    return built

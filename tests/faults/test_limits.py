@@ -24,6 +24,8 @@ from sbf_dask.reads.chunk import MAX_TITLE_BYTES
 from sbf_dask.reads.inputs import FastxInput
 from tests.oracle import fasta, fastq, random_text
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 GENOME = random_text(1, 3000)
 ORDINARY = fastq((f"r{i}", GENOME[10 * i :][:100]) for i in range(200))
 # Each text, and its records.
@@ -33,11 +35,6 @@ SHAPES = {
     "tiny records after ordinary ones": (ORDINARY + b"@\nA\n+\nI\n" * 8000, 8200),
     "compressible": (fastq([("r", "N" * 150)]) * 1000, 1000),
 }
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def host(backend="cpu", **options):

@@ -26,6 +26,8 @@ from tests.oracle import fasta, random_text, reverse_complement
 from tests.screening import world
 from tests.servers import http_server
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 GENOME = world.GENOMES["host"] + random_text("guest", 6000)
 HEADER = f"@HD\tVN:1.6\tSO:coordinate\n@SQ\tSN:c\tLN:{len(GENOME)}\n@RG\tID:lane\tSM:gut\n"
 TAGS = "XS:i:3\tRX:Z:ACGT\tRG:Z:lane"
@@ -97,11 +99,6 @@ def host(backend):
 @pytest.fixture(scope="module")
 def on_cpu():
     return world.filter_of(world.GENOMES["host"])
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize(

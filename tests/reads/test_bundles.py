@@ -15,12 +15,9 @@ from sbf_dask.reads.mates import MatedInput
 from tests.bam_files import bgzf
 from tests.oracle import fasta, fastq, random_text
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 TEXT = fastq([("r", "ACGT" * 100)])
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def test_files_are_known_by_their_real_paths_through_any_link():

@@ -19,6 +19,8 @@ from tests.oracle import fasta, fastq
 from tests.screening import world
 from tests.screening.world import interleave, saved, with_host
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 FIRSTS, SECONDS = world.pairs(30)
 PAIRS = interleave(FIRSTS, SECONDS)
 
@@ -26,11 +28,6 @@ PAIRS = interleave(FIRSTS, SECONDS)
 @pytest.fixture(scope="module")
 def host(backend):
     return world.filter_of(world.GENOMES["host"], backend=backend, chunk_size=2048)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from sbf_dask.reads.inputs import fastx_inputs
 from sbf_dask.reads.mates import MatedInput
 from tests.screening import world
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 HOST = world.GENOMES["host"][:60].encode()
 QUALITY = b"+" * len(HOST)
 # What follows a last title as it is stored, and the line feeds that it lacks.
@@ -38,11 +40,6 @@ ENDINGS = {
         (b"\nA\n ", b"\n"),
     ],
 }
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def lane(kind, count, ending):
