@@ -182,6 +182,7 @@ def _read_group(data: np.ndarray, start: int) -> np.ndarray:
 
 @njit(inline="always")
 def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
+    """With `np.array_equal`, finding the mates takes twice as long."""
     are_equal = len(one) == len(other)
     for at in range(len(one) if are_equal else 0):
         are_equal &= one[at] == other[at]

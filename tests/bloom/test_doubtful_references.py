@@ -4,11 +4,7 @@ import io
 
 import pytest
 
-from sbf_dask import (
-    Alphabet,
-    Config,
-    InputError,
-)
+from sbf_dask import Alphabet, Config, InputError
 from sbf_dask.cli.main import commands
 from tests.small_job import GENOME
 

@@ -7,14 +7,7 @@ import os
 import click
 import pytest
 
-from sbf_dask import (
-    Collection,
-    ExactIndex,
-    Filter,
-    InputError,
-    UsageError,
-    screen,
-)
+from sbf_dask import Collection, ExactIndex, Filter, InputError, UsageError, screen
 from sbf_dask.cli.main import commands
 from tests.oracle import fasta
 from tests.small_job import GENOME, shell
@@ -23,20 +16,14 @@ from tests.small_job import GENOME, shell
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (
-            lambda small_filter: screen(small_filter, "reads.fq", matched="kept.bam"),
-            "does not write bam",
-        ),
-        (lambda small_filter: small_filter.query_fastx("reads.fq", "folder/"), "regular file"),
-        (lambda small_filter: small_filter.query_fastx("reads.fq", io.BytesIO()), "path of a file"),
-        (lambda small_filter: small_filter.save(None), "path of a file"),
-        (lambda small_filter: Filter.load(None), "path of a file"),
-        (lambda small_filter: Filter.from_fastx("ref.fa", 31), "use a Config"),
-        (lambda small_filter: small_filter.insert_fastx("ref.fa", progress=True), "use a function"),
-        (
-            lambda small_filter: small_filter.insert_fastx("ref.fa", checkpoint_seconds=None),
-            "use a number",
-        ),
+        (lambda built: screen(built, "reads.fq", matched="kept.bam"), "does not write bam"),
+        (lambda built: built.query_fastx("reads.fq", "folder/"), "regular file"),
+        (lambda built: built.query_fastx("reads.fq", io.BytesIO()), "path of a file"),
+        (lambda built: built.save(None), "path of a file"),
+        (lambda built: Filter.load(None), "path of a file"),
+        (lambda built: Filter.from_fastx("ref.fa", 31), "use a Config"),
+        (lambda built: built.insert_fastx("ref.fa", progress=True), "use a function"),
+        (lambda built: built.insert_fastx("ref.fa", checkpoint_seconds=None), "use a number"),
     ],
 )
 def test_a_wrong_argument_is_a_usage_error(small_filter, call, words):

@@ -19,11 +19,7 @@ from sbf_dask.storage.collection_file import CollectionFile
 from tests.collection import plain
 from tests.oracle import awkward_text, fasta, mutated, random_text
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def write(references, name="g"):

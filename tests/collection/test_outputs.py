@@ -22,11 +22,7 @@ from tests import bam_files
 from tests.collection import plain
 from tests.oracle import fasta, fastq, random_text
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def run(*words):
@@ -38,8 +34,8 @@ def titles(path):
     return [line[1:] for line in gzip.decompress(path.read_bytes()).decode().splitlines()[::4]]
 
 
-def test_no_result_depends_on_the_back_end_or_the_chunks(world, folder, backend):
-    reads = plain.write_pairs(folder / "few", world.pairs[:120])
+def test_no_result_depends_on_the_back_end_or_the_chunks(world, tmp_path, backend):
+    reads = plain.write_pairs(tmp_path / "few", world.pairs[:120])
     expected = world.collection.profile(*reads, report="expected.tsv", split="expected")
     with Collection.load(world.path, backend, chunk_size=9000) as collection:
         assert collection.profile(*reads, report="found.tsv", split="found") == expected
@@ -50,14 +46,14 @@ def test_no_result_depends_on_the_back_end_or_the_chunks(world, folder, backend)
     assert found == wanted != {}
 
 
-def test_gzip_interleaved_folders_and_bam_give_one_profile(world, folder):
+def test_gzip_interleaved_folders_and_bam_give_one_profile(world, tmp_path):
     both = [(pair[0], mate) for pair in world.pairs for mate in pair[1:]]
     Path("both.fq.gz").write_bytes(gzip.compress(fastq(both)))
     records = [bam_files.record(*read, flags=(77, 141)[n % 2]) for n, read in enumerate(both)]
     Path("both.bam").write_bytes(bam_files.bam(records))
     Path("lanes").mkdir()
     for lane in range(3):
-        plain.write_pairs(folder / "lanes" / f"s_L00{lane}", world.pairs[lane::3])
+        plain.write_pairs(tmp_path / "lanes" / f"s_L00{lane}", world.pairs[lane::3])
     profile = world.collection.profile
     assert profile("both.fq.gz", interleaved=True, name="sample") == world.profile
     assert profile("both.bam", name="sample", split="bam") == world.profile
@@ -65,20 +61,20 @@ def test_gzip_interleaved_folders_and_bam_give_one_profile(world, folder):
         assert profile(pipe, name="sample") == world.profile
     assert profile("lanes", name="sample", report="lanes.tsv") == world.profile
 
-    rows = [(r["file"], r["record"], r["id"]) for r in plain.read_tsv(folder / "lanes.tsv")]
+    rows = [(r["file"], r["record"], r["id"]) for r in plain.read_tsv(tmp_path / "lanes.tsv")]
     assert rows == [
         (f"lanes/s_L00{lane}_{mate}.fq", str(number), pair[0])
         for lane in range(3)
         for number, pair in enumerate(world.pairs[lane::3])
         for mate in (1, 2)
     ]
-    header, written = bam_files.read_bam(folder / "bam" / "b0.bam")
+    header, written = bam_files.read_bam(tmp_path / "bam" / "b0.bam")
     assert b"PN:sbf-dask" in header
     assert written == [r for r, read in zip(records, both, strict=True) if r in set(written)]
     assert len(written) == world.profile.taxon("b0").records
 
 
-def test_the_command_writes_every_output(world, folder, capfd):
+def test_the_command_writes_every_output(world, tmp_path, capfd):
     run("collect", world.folder / "references", "-o", "refs.sbc", "--note", "<b>note</b>")
     described = json.loads(run("info", "refs.sbc", "--json", "--verify"))
     assert described["references"][0] == {"name": "a0", "length": 20_000}
@@ -102,7 +98,7 @@ def test_the_command_writes_every_output(world, folder, capfd):
     rows = pq.read_table("r.parquet").to_pylist()[::2]
     for name in ("a0", "b0", "unassigned"):
         own = [row["id"] for row in rows if name[0] == (row["reference"] or "u")[0]]
-        files = [folder / "split" / f"{name}_{mate}.fastq.gz" for mate in (1, 2)]
+        files = [tmp_path / "split" / f"{name}_{mate}.fastq.gz" for mate in (1, 2)]
         assert [*map(titles, files)] == [own, own]
     assert all(row["evidence"] >= 18 for row in rows if row["matched"])
     run("profile", "refs.sbc", *world.reads, "-o", "p.parquet")
@@ -118,7 +114,7 @@ def test_the_command_writes_every_output(world, folder, capfd):
     }
 
 
-def test_a_sheet_gives_samples_by_species_and_survives_a_bad_sample(world, folder):
+def test_a_sheet_gives_samples_by_species_and_survives_a_bad_sample(world, tmp_path):
     Path("other.fa").write_bytes(fasta([("contig", world.genomes["a2"])]))
     Path("bad.fq").write_bytes(world.reads[0].read_bytes()[:-30])
     Path("empty.fq").touch()
@@ -130,7 +126,7 @@ def test_a_sheet_gives_samples_by_species_and_survives_a_bad_sample(world, folde
     with pytest.raises(InputError, match=r"2 of 5 samples failed \(bad, gone\)"):
         run("profile", world.path, *options.split())
     depths = {name: f"{world.profile.taxon(name).depth:g}" for name in ("a0", "b0")}
-    assert plain.read_tsv(folder / "out/profiles.tsv") == [
+    assert plain.read_tsv(tmp_path / "out/profiles.tsv") == [
         {"sample": "mix", **depths},
         {"sample": "bad", "a0": "NA", "b0": "NA"},
         {"sample": "pure", "a0": "1", "b0": "0"},
@@ -138,7 +134,7 @@ def test_a_sheet_gives_samples_by_species_and_survives_a_bad_sample(world, folde
         {"sample": "gone", "a0": "NA", "b0": "NA"},
     ]
     assert Path("out/mix.profile.tsv").read_text() == world.profile.to_tsv()
-    assert len(plain.read_tsv(folder / "out/pure.report.tsv")) == 1
+    assert len(plain.read_tsv(tmp_path / "out/pure.report.tsv")) == 1
     assert sorted(glob("*", root_dir="out/reads/pure")) == ["a0.fasta.gz", "unassigned.fasta.gz"]
     assert not list(Path("out").rglob("*bad*"))
     assert "bad.fq: record" in Path("out/profiles.html").read_text()
@@ -156,7 +152,7 @@ def test_a_sheet_gives_samples_by_species_and_survives_a_bad_sample(world, folde
     )
 
 
-def test_any_name_gives_a_safe_file_and_stays_text(folder):
+def test_any_name_gives_a_safe_file_and_stays_text(tmp_path):
     names = ["../up", "a/b", "a_b", "A_b", "=1+1", "-rf", "<i>x</i>", ".", "é" * 300, "a b"]
     stems = safe_stems(["unassigned", "ambiguous", *names])[2:]
     assert stems[:4] == ["___up", "a_b.4", "a_b", "A_b.6"]
@@ -167,16 +163,16 @@ def test_any_name_gives_a_safe_file_and_stays_text(folder):
     )
     outputs = {"output": "p.tsv", "html": "p.html", "multiqc": "p_mqc.json"}
     collection.profile("all.fa", split="d/e", compression="none", **outputs)
-    assert {path.name: path.read_bytes() for path in folder.rglob("*.fasta")} == {
+    assert {path.name: path.read_bytes() for path in tmp_path.rglob("*.fasta")} == {
         f"{stem}.fasta": fasta([record]) for stem, record in zip(stems, texts.items(), strict=True)
     } | {"unassigned.fasta": b""}
-    assert {path.parent for path in folder.rglob("*.fasta")} == {folder / "d/e"}
+    assert {path.parent for path in tmp_path.rglob("*.fasta")} == {tmp_path / "d/e"}
     assert not any(stem.startswith(("-", ".")) for stem in stems)
     assert "\n'=1+1\t" in Path("p.tsv").read_text()
     assert "<i>x" not in Path("p.html").read_text() + Path("p_mqc.json").read_text()
 
 
-def test_names_survive_in_ties_and_in_a_sheets_table(folder):
+def test_names_survive_in_ties_and_in_a_sheets_table(tmp_path):
     names = ["=1", "Bacteria;Bacillota", "@50%3B", "5% GC", "sample"]
     Path("all.fa").write_bytes(fasta((f"r{n}", random_text(1, 400)) for n in range(5)))
     labels = {f"r{number}": name for number, name in enumerate(names)}
@@ -185,7 +181,7 @@ def test_names_survive_in_ties_and_in_a_sheets_table(folder):
     row = pq.read_table("r.parquet").to_pylist()[0]
     assert [row["reference"], *map(unquote, row["ties"].split(";"))] == names
     profile = collection.profile("all.fa", report="r.tsv", output="not.parquet.tsv")
-    row = plain.read_tsv(folder / "r.tsv")[0]
+    row = plain.read_tsv(tmp_path / "r.tsv")[0]
     assert (row["reference"], row["ties"]) == ("'=1", "Bacteria%3BBacillota;'@50%253B;5% GC;sample")
     assert Path("not.parquet.tsv").read_text() == profile.to_tsv()
     Path("sheet.csv").write_text("sample,fastq_1\nx,all.fa\n")
@@ -206,8 +202,8 @@ def test_a_split_removes_its_earlier_reads_and_points_out_those_of_others(world,
     assert Path("split/c.fasta.gz").read_bytes() == b"the user's own"
 
 
-def test_closing_frees_the_memory_at_once(world, folder, backend):
-    reads = plain.write_pairs(folder / "few", world.pairs[:2])
+def test_closing_frees_the_memory_at_once(world, tmp_path, backend):
+    reads = plain.write_pairs(tmp_path / "few", world.pairs[:2])
     gc.disable()
     try:
         with Collection.load(world.path, backend) as collection:
@@ -218,7 +214,7 @@ def test_closing_frees_the_memory_at_once(world, folder, backend):
         gc.enable()
 
 
-def test_a_split_needs_few_open_files(folder):
+def test_a_split_needs_few_open_files(tmp_path):
     Path("all.fa").write_bytes(fasta((f"r{n}", random_text(n, 100)) for n in range(150)))
     collection = Collection.build("all.fa", "c.sbc", "cpu", by_record=True)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -230,7 +226,7 @@ def test_a_split_needs_few_open_files(folder):
     assert len(glob("split/*")) == 151
 
 
-def test_bad_reads_leave_no_output(world, folder):
+def test_bad_reads_leave_no_output(world, tmp_path):
     first, second = (path.read_bytes() for path in world.reads)
     Path("cut.fq.gz").write_bytes(gzip.compress(first)[:-500])
     Path("renamed.fq").write_bytes(second.replace(b"@b1", b"@x1"))

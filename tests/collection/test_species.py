@@ -22,10 +22,7 @@ ALPHA = "d__Bacteria;p__P;c__C;o__O;f__F;g__Alpha;s__Alpha una"
 BETA = "d__Bacteria;p__P;c__C;o__O;f__F;g__Beta;s__Beta duo"
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def put(files):

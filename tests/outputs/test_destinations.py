@@ -7,12 +7,7 @@ import stat
 
 import pytest
 
-from sbf_dask import (
-    Filter,
-    SbfError,
-    UsageError,
-    screen,
-)
+from sbf_dask import Filter, SbfError, UsageError, screen
 from tests.oracle import fastq
 from tests.small_job import READS, shell
 

@@ -6,9 +6,7 @@ import time
 
 import pytest
 
-from sbf_dask import (
-    InputError,
-)
+from sbf_dask import InputError
 from tests.oracle import fastq
 from tests.small_job import READS
 
